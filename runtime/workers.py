@@ -1,4 +1,4 @@
-"""Runs a compiled kernel on several threads."""
+"""Runs a compiled kernel, or anything else that frees the GIL, on several threads."""
 
 from __future__ import annotations
 
@@ -19,6 +19,13 @@ def to_byte(value: float) -> np.uint8:
     return np.uint8(np.int32(min(max(np.float32(value), np.float32(0)), np.float32(255))))
 
 
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for read-only arrays, so every input is made one."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 class Workers:
     """These threads sleep between calls. Numba's own would spin, and take a core from ONNX Runtime."""
 
@@ -28,7 +35,10 @@ class Workers:
 
     def run(self, function: Callable[..., None], rows: int, *arguments: Any) -> None:
         """Call `function(first, last, *arguments)` on bands that together cover `rows`."""
-        edges = [rows * band // self.threads for band in range(self.threads + 1)]
+        count = min(self.threads, rows)
+        if count == 1:
+            return function(0, rows, *arguments)
+        edges = [rows * band // count for band in range(count + 1)]
         others = [self._pool.submit(function, *band, *arguments) for band in pairwise(edges[1:])]
         try:
             function(0, edges[1], *arguments)

@@ -73,7 +73,7 @@ def test_contract_threads_streams_and_close(backend, shot):
     pipeline.close()
 
 
-@given(st.integers(32, 300), st.integers(32, 70), st.integers(1, 7), st.integers(1, 3))
+@given(st.integers(32, 300), st.integers(32, 70), st.integers(1, 19), st.integers(1, 3))
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kernel_matches_its_graph(name, half_width, half_height, ratio, threads):
     bundle = find_weights("fast").bundle()

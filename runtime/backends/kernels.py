@@ -12,12 +12,12 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from duolens.runtime.backends.paint import paint
 from duolens.runtime.curves import Curve
-from duolens.runtime.spec import NOISE_CEILING
-from duolens.runtime.workers import Workers, kernel, to_byte
+from duolens.runtime.workers import Workers, frozen, kernel, to_byte
 
 Array = np.ndarray
-BLOCK = 512  # columns whose coefficients stay in the first-level cache
+SMALL_FRAME = 100_000  # bytes; under this, waking a thread costs more than it saves
 
 
 @lru_cache(64)
@@ -83,14 +83,11 @@ def _run_shrink(workers: Workers, frame: Array, cell: Array, mixing: Array, out:
     rows = _taps(len(frame), len(cell), height, kind if kind == "mosaic" else "plain")
     columns = _column_taps(frame.shape[1], len(cell), width, kind)
     mixing = mixing.reshape(len(mixing), -1) / np.float32(255)
-    workers.run(_shrink, height, _frozen(frame.reshape(len(frame), -1)), *rows, *columns, mixing, out[0])
-
-
-def _frozen(array: Array) -> Array:
-    """Numba compiles anew for read-only arrays, so every input is made one."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    arguments = frozen(frame.reshape(len(frame), -1)), *rows, *columns, mixing, out[0]
+    if frame.size < SMALL_FRAME:
+        _shrink(0, height, *arguments)
+    else:
+        workers.run(_shrink, height, *arguments)
 
 
 def shrink_gray(workers: Workers, frame: Array, cell: Array, out: Array) -> None:
@@ -103,64 +100,6 @@ def shrink_rgb(workers: Workers, frame: Array, cell: Array, mixing: Array, out: 
 
 def shrink_bayer(workers: Workers, frame: Array, cell: Array, mixing: Array, out: Array) -> None:
     _run_shrink(workers, frame, cell, mixing, out, "mosaic")
-
-
-@kernel
-def _widen(planes: Array, y: int, cells: Array, fractions: Array, out: Array) -> None:
-    for plane in range(len(planes)):
-        source, after, target = planes[plane, y], planes[plane, y, 1:], out[plane]
-        for x in range(len(cells)):
-            left = source[cells[x]]
-            target[x] = left + (after[cells[x]] - left) * fractions[x]
-
-
-@kernel
-def _paint(first: int, last: int, mono: Array, planes: Array, ratio: int, out: Array) -> None:
-    height, width = mono.shape
-    upper, lower = np.empty((7, BLOCK), np.float32), np.empty((7, BLOCK), np.float32)
-    tall = np.empty(BLOCK + 2, np.uint16)
-    cells, fractions = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.float32)
-    ceiling, full, half = np.float32(NOISE_CEILING), np.float32(255), np.float32(0.5)
-    for start in range(0, width, BLOCK):
-        count = min(BLOCK, width - start)
-        for x in range(count):
-            position = min(max((start + x + 0.5) / ratio - 0.5, 0), planes.shape[2] - 1)
-            cells[x] = min(int(position), planes.shape[2] - 2)
-            fractions[x] = position - cells[x]
-        loaded = -2
-        for y in range(first, last):
-            position = min(max((y + 0.5) / ratio - 0.5, 0), planes.shape[1] - 1)
-            cell = min(int(position), planes.shape[1] - 2)
-            if cell != loaded:
-                if cell == loaded + 1:
-                    upper, lower = lower, upper
-                else:
-                    _widen(planes, cell, cells[:count], fractions, upper)
-                _widen(planes, cell + 1, cells[:count], fractions, lower)
-                loaded = cell
-            down = np.float32(position - cell)
-            up = np.float32(1) - down
-
-            above, middle, below = mono[max(y - 1, 0)], mono[y], mono[min(y + 1, height - 1)]
-            for index, x in ((0, max(start - 1, 0)), (count + 1, min(start + count, width - 1))):
-                tall[index] = above[x] + 2 * middle[x] + below[x]
-            above, middle, below, inner = above[start:], middle[start:], below[start:], tall[1:]
-            for x in range(count):
-                inner[x] = above[x] + 2 * middle[x] + below[x]
-
-            line = out[y, 3 * start :]
-            for x in range(count):
-                value = np.float32(middle[x])
-                mean = np.float32(np.int32(tall[x] + 2 * tall[x + 1] + tall[x + 2])) * np.float32(1 / 16)
-                value -= (upper[6, x] * up + lower[6, x] * down) * min(max(value - mean, -ceiling), ceiling)
-                for color in range(3):
-                    offset = upper[color, x] * up + lower[color, x] * down
-                    slope = upper[3 + color, x] * up + lower[3 + color, x] * down
-                    line[3 * x + color] = to_byte(offset * full + half + slope * value)
-
-
-def paint(workers: Workers, mono: Array, coefficients: Array, cell: Array, out: Array) -> None:
-    workers.run(_paint, len(mono), _frozen(mono), coefficients[0], len(cell), out.reshape(len(out), -1))
 
 
 def warp(workers: Workers, planes: Array, grid: Array, out: Array) -> None:
@@ -187,7 +126,7 @@ def grade_frame(workers: Workers, image: Array, matrix: Array, curve: Array, out
     linear = transfer.decode(np.arange(256) / 255).astype(np.float32)
     display = np.rint(255 * transfer.encode(np.linspace(0, 1, 2**14))).astype(np.uint8)
     rows = len(image)
-    workers.run(_grade, rows, _frozen(image.reshape(rows, -1)), linear, matrix, display, out.reshape(rows, -1))
+    workers.run(_grade, rows, frozen(image.reshape(rows, -1)), linear, matrix, display, out.reshape(rows, -1))
 
 
 def resize(workers: Workers, image: Array, rows: Array, columns: Array, out: Array) -> None:
