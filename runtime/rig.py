@@ -131,7 +131,10 @@ class Rig(Checked):
 
     @classmethod
     def load(cls, path: str | Path) -> Rig:
-        fields = rig_file.read(path)
+        return cls.of_file(path, rig_file.read(path))
+
+    @classmethod
+    def of_file(cls, path: str | Path, fields: dict[str, Any]) -> Rig:
         try:
             return cls(**fields)
         except RigError as error:

@@ -37,9 +37,13 @@ class Pipeline(pipeline.Pipeline):
 
 
 def rig_fields(rig: Rig | str | Path | None, **overrides: Any) -> dict[str, Any]:
-    known = {} if rig is None else (rig if isinstance(rig, Rig) else Rig.load(rig)).fields()
-    if isinstance(rig, str | Path) and "mono_side" not in rig_file.read(rig):
-        del known["mono_side"]
+    if rig is None or isinstance(rig, Rig):
+        known = rig.fields() if rig else {}
+    else:
+        written = rig_file.read(rig)
+        known = Rig.of_file(rig, written).fields()
+        if "mono_side" not in written:
+            del known["mono_side"]
     return known | {name: value for name, value in overrides.items() if value is not None}
 
 
