@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from duolens.calibration.layers import LAYER_PREFIX, layer_names, transplant
 from duolens.calibration.metrics import decibels
 from duolens.calibration.trials import GRAPH_PATHS, run_trial
 from duolens.runtime.backends.onnx_runtime import observer, open_session
+from duolens.runtime.bands import STAGES
 from duolens.runtime.bundle import Bundle
 from duolens.runtime.pipeline import thread_count
 
@@ -73,23 +74,45 @@ def _patch(feed: Feed, random: np.random.Generator) -> Feed:
 def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], feeds: Mapping[str, list[Feed]]) -> list[LayerCost]:
     """The layers of the `deployed` graphs, the most harmful first. The gate's show as changed decisions instead."""
     costs = []
-    for graph in (name for name in feeds if name != "gate" and deployed[name] != reference.graphs[name]):
+    for graph in (
+        name for name in feeds if name != "gate" and deployed.get(name) not in (None, reference.graphs[name])
+    ):
         exact, rounded = (onnx.load_from_string(graphs[graph]) for graphs in (reference.graphs, deployed))
-        probes = feeds[graph][:: -(-len(feeds[graph]) // PROBES)]
-        expected = _pictures(exact, probes)
+        pictures = _viewer(reference, graph, feeds)
+        expected = pictures(exact)
         for layer in tqdm(layer_names(exact), f"ranking the layers of {graph}", leave=False, disable=None):
-            found = _pictures(transplant(exact, rounded, [layer]), probes)
+            found = pictures(transplant(exact, rounded, [layer]))
             error = np.mean([np.square(a - b).mean() for a, b in zip(found, expected)])
             costs.append(LayerCost(graph, layer, float(np.nan_to_num(error, nan=255**2, posinf=255**2))))
     return sorted(costs, key=lambda cost: -cost.squared_error)
 
 
-def _pictures(model: onnx.ModelProto, feeds: list[Feed]) -> list[np.ndarray]:
-    """The graph's first output for each feed, as pixel values."""
-    session, pictures = open_session(model.SerializeToString(), {}, thread_count(None)), []
-    for feed in feeds:
-        output = session.run(None, feed)[0]
-        if output.dtype != np.uint8:  # coefficients: offsets and slopes for `paint`, or else chroma
-            output = 255 * (output[:, :3] + output[:, 3:6] * feed["mono"] if output.shape[1] > 2 else output)
-        pictures.append(output.astype(np.float32))
+def _viewer(
+    reference: Bundle, graph: str, feeds: Mapping[str, list[Feed]]
+) -> Callable[[onnx.ModelProto], list[np.ndarray]]:
+    """What a version of `graph` makes of a few feeds, as pixel values. An early stage of fusion runs the later ones."""
+    names, threads = [*STAGES][[*STAGES].index(graph) :] if graph in STAGES else [graph], thread_count(None)
+    later = [open_session(reference.graphs[name], {}, threads) for name in names[1:]]
+    probes = [*zip(*(feeds[name] for name in names))][:: -(-len(feeds[graph]) // PROBES)]
+
+    def pictures(model: onnx.ModelProto) -> list[np.ndarray]:
+        sessions, found = [open_session(model.SerializeToString(), {}, threads), *later], []
+        for probe in probes:
+            passed: Feed = {}
+            for name, session, feed in zip(names, sessions, probe):
+                outputs = session.run(None, {key: passed.get(key, value) for key, value in feed.items()})
+                passed.update(zip(STAGES.get(name, ()), outputs))
+            found.append(_pixels(outputs[0], feed))
+        return found
+
     return pictures
+
+
+def _pixels(output: np.ndarray, feed: Feed) -> np.ndarray:
+    """A graph gives a frame, or chroma, or the offsets and slopes for `paint`."""
+    if output.dtype == np.uint8:
+        return output.astype(np.float32)
+    if output.shape[1] == 2:
+        return 255 * output
+    mono = feed["mono"][0, 0][feed["rows"].astype(int)][:, None] if "rows" in feed else feed["mono"]
+    return 255 * (output[:, :3] + output[:, 3:6] * mono)

@@ -11,6 +11,7 @@ import numpy as np
 from duolens.calibration.captures import Capture
 from duolens.calibration.simulate import mosaic
 from duolens.runtime.backends import Weights
+from duolens.runtime.bands import STAGES
 from duolens.runtime.demosaicker import run_demosaic
 from duolens.runtime.gate import Verdict
 from duolens.runtime.pipeline import Pipeline
@@ -21,7 +22,7 @@ from duolens.runtime.workers import Workers
 PATHS = ("fused", "fallback", "demosaic")
 # The graphs with weights, and the path on which each one's errors show.
 GRAPH_PATHS = {
-    "fusion": "fused",
+    **dict.fromkeys(("fusion", *STAGES), "fused"),
     "upsample": "fused",
     "gate": "fused",
     "restore_bayer": "fallback",

@@ -149,10 +149,11 @@ def compare(
             )
         report.exhibits = sorted(report.exhibits, key=lambda exhibit: -exhibit.loss)[:WORST_SHOWN]
         if report.frames < stage_frames and isinstance(deployed, Bundle):
-            for graph in (name for name in ("fusion", reference.spec.upsampler) if name in GRAPH_PATHS):
-                alone = replace(reference, graphs={**reference.graphs, graph: deployed.graphs[graph]})
+            stages = {"fusion": reference.spec.fusion_graphs, reference.spec.upsampler: (reference.spec.upsampler,)}
+            for stage in (name for name in stages if name in GRAPH_PATHS):
+                alone = replace(reference, graphs=reference.graphs | {g: deployed.graphs[g] for g in stages[stage]})
                 trial = run_trial(alone, capture, ["fused"], report.backend)
-                _note(report, f"{graph} alone", "fused", capture, trial, expected)
+                _note(report, f"{stage} alone", "fused", capture, trial, expected)
         report.frames += 1
 
 

@@ -13,9 +13,14 @@ from duolens.runtime.curves import CURVES
 from duolens.runtime.errors import ModelError
 from duolens.runtime.formats import yuv_matrix
 
+
+def _sizes(**sizes: int) -> dict[str, int]:
+    return sizes | {f"{name}_{k}": sizes[name] // k for name in ("height", "width", "band") for k in (2, 4, 8)}
+
+
 # Traced at one size and checked at another, which catches a size frozen into a graph.
-TRACE_SIZES = {"rows": 128, "columns": 192, "height": 64, "width": 96, "ratio": 2, "reach": 24, "planes": 3}
-CHECK_SIZES = {"rows": 96, "columns": 384, "height": 32, "width": 128, "ratio": 3, "reach": 32, "planes": 2}
+TRACE_SIZES = _sizes(rows=128, columns=192, height=64, width=96, ratio=2, reach=24, planes=3, bands=2, band=64)
+CHECK_SIZES = _sizes(rows=96, columns=384, height=32, width=128, ratio=3, reach=32, planes=2, bands=3, band=24)
 
 
 def example_inputs(inputs_of_graph: Signature, sizes: dict[str, int]) -> dict[str, np.ndarray]:
@@ -29,11 +34,13 @@ def example_inputs(inputs_of_graph: Signature, sizes: dict[str, int]) -> dict[st
         elif name == "mono":
             values = np.roll(_texture(3, *shape[2:]).mean(0), 4, 1)[None, None]
         elif len(shape) == 4 and name not in ("valid", "grid"):
-            values = _texture(*shape[1:])[None]
+            values = _texture(shape[0] * shape[1], *shape[2:]).reshape(shape)
         else:
             values = {
                 "valid": np.ones(shape),
                 "cell": np.full(shape, 1 / shape[0]),
+                "kept": np.arange(shape[0]),
+                "rows": np.arange(shape[-1]) + np.zeros(shape),
                 "curve": np.array(CURVES["srgb"]),
                 "matrix": yuv_matrix("bt709", "limited")[:, : shape[-1]],
             }.get(name, np.random.default_rng(0).random(shape))
@@ -43,7 +50,7 @@ def example_inputs(inputs_of_graph: Signature, sizes: dict[str, int]) -> dict[st
 
 def _texture(planes: int, height: int, width: int) -> np.ndarray:
     random = np.random.default_rng(0)
-    gray = cv2.resize(random.random((height // 4, width // 4)), (width, height))
+    gray = cv2.resize(random.random((-(-height // 4), width // 4)), (width, height))
     tints = [cv2.resize(random.random((3, 4)), (width, height)) for _ in range(planes)]
     return 0.1 + 0.5 * gray + 0.3 * np.array(tints)
 

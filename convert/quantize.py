@@ -64,21 +64,26 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
         logging.disable(logging.NOTSET)
 
 
+def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelProto]:
+    """The gate is a ten-thousandth of the work, and must be right on frames unlike the calibration's."""
+    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names if name != "gate"}
+    return {name: model for name, model in models.items() if layer_names(model)}
+
+
 def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bundle:
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
-    if max(float(np.std(feed["mono"])) for feed in feeds["fusion"]) * 255 < LEAST_CONTRAST:
+    if max(float(np.std(feed["mono"])) for feed in feeds[reference.spec.fusion_graphs[0]]) * 255 < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
-    del feeds["gate"]  # a ten-thousandth of the work, and it must be right on frames unlike the calibration's
-    exact = {graph: onnx.load_from_string(reference.graphs[graph]) for graph in feeds}
-    rounded = {graph: quantize_graph(reference.graphs[graph], feeds[graph]) for graph in feeds}
-    work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in feeds}
+    exact = quantizable(reference, feeds)
+    rounded = {graph: quantize_graph(reference.graphs[graph], feeds[graph]) for graph in exact}
+    work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
     costs = rank_layers(reference, {graph: model.SerializeToString() for graph, model in rounded.items()}, feeds)
     # The layers that do the most harm for the least work go back to float first.
     costs.sort(key=lambda cost: -cost.squared_error / work[cost.graph][cost.layer] * sum(work[cost.graph].values()))
 
     def with_float(layers: Collection[LayerCost]) -> Bundle:
         graphs = dict(reference.graphs)
-        for graph in feeds:
+        for graph in exact:
             names = [cost.layer for cost in costs if cost.graph == graph and cost not in layers]
             graphs[graph] = transplant(exact[graph], rounded[graph], names).SerializeToString()
         return Bundle(reference.manifest, graphs)
@@ -89,12 +94,12 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))
         in_float.extend(_fewest(candidates, lambda layers: with_float(in_float + layers), fits))
     bundle = with_float(in_float)
-    for graph in feeds:
+    for graph in exact:
         check_graph(onnx.load_from_string(bundle.graphs[graph]), graph)
     shares = {
         graph: sum(work[graph][cost.layer] for cost in costs if cost.graph == graph and cost not in in_float)
         / sum(work[graph].values())
-        for graph in feeds
+        for graph in exact
     }
     manifest = replace(bundle.manifest, precision="int8", float_layers=tuple(map(str, in_float)), int8_shares=shares)
     return replace(bundle, manifest=manifest)

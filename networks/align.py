@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.layers import Conv, Head, blur, double, positions
+from duolens.networks.layers import Conv, Head, blur, double, positions, take_rows
 
 SURFACE_WINDOW = 5
 
@@ -16,15 +16,19 @@ def shift_view(view: Tensor, disparity: Tensor) -> Tensor:
     columns = positions(view.shape[3], view)
     source = (columns - disparity).clamp_min(0).minimum(columns[-1] - 1e-3)
     before = source.detach().floor()
-    left, right = (view.gather(3, index.long().expand_as(view)) for index in (before, before + 1))
+    index = before.int().expand_as(view)
+    left, right = view.gather(3, index), view.roll(-1, 3).gather(3, index)
     return left + (right - left) * (source - before)
 
 
 def shift_rows(view: Tensor, drop: Tensor) -> Tensor:
     """`view` sampled `drop` (B, 1, 1, 1) pixels below."""
     rows = positions(view.shape[2], view)
-    source = (rows[:, None] + drop).clamp_min(0).minimum(rows[-1])
-    return F.relu(1 - (source - rows).abs()) @ view
+    drop = drop.detach()
+    whole = drop.floor()
+    source = (torch.cat([rows, rows[-1:] + 1]) + whole[:, 0, 0]).clamp_min(0).minimum(rows[-1])
+    upper, lower = take_rows(view, source[:, :-1]), take_rows(view, source[:, 1:])
+    return upper + (lower - upper) * (drop - whole)
 
 
 def gradient(x: Tensor, axis: int) -> Tensor:
@@ -46,12 +50,13 @@ def misalignment(gray: Tensor, luma: Tensor, weight: Tensor) -> tuple[Tensor, Te
 
 
 class SurfaceChooser(nn.Module):
-    """Near a depth edge, each pixel picks the matched surface, or the nearest or farthest one around it."""
+    """Near a depth edge, each pixel picks the matched surface, or a rival: the nearest, then the farthest around."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, rivals: int) -> None:
         super().__init__()
+        self.rivals = rivals
         self.head = Head(width, 12, 1, gain=0.05)
-        self.prefer = Head(width, 3, 1, gain=0.05)
+        self.prefer = Head(width, rivals + 1, 1, gain=0.05)
 
     def forward(
         self, features: Tensor, disparity: Tensor, nudge: Tensor, gray: Tensor, view: Tensor
@@ -60,20 +65,20 @@ class SurfaceChooser(nn.Module):
         slide, follow, side = self.head(features).split(4, 1)
         own = F.pixel_shuffle(2 * disparity + slide + nudge * (follow + 0.7) + gradient(disparity, 3) * side, 2)
         settled = (2 * disparity + nudge * 0.7).detach()
-        nearest, farthest = F.max_pool2d(torch.cat([settled, -settled], 1), SURFACE_WINDOW, 1, 2).split(1, 1)
-        near_bias, far_bias, sharpness = self.prefer(features).split(1, 1)
-        others, bias, sharpness = double(
-            torch.cat([nearest, -farthest, near_bias, far_bias, torch.sigmoid(sharpness)], 1)
-        ).split([2, 2, 1], 1)
-        seen = [shift_view(view, candidate) for candidate in (own, *others.split(1, 1))]
-        cost = (torch.cat([option[:, :1] for option in seen], 1).detach() - gray).abs().clamp_max(0.12)
-        own_cost, other_costs = (blur(cost) + 0.3 * cost).split([1, 2], 1)
-        near, far = torch.sigmoid((own_cost - other_costs) * sharpness * 200 + (bias - 2)).split(1, 1)
-        chosen = seen[0] + far * (seen[2] - seen[0])
-        chosen = chosen + near * (seen[1] - chosen)
-        # Colours blend, but a disparity between two surfaces belongs to neither.
-        disparity = torch.where(near > 0.5, others[:, :1], torch.where(far > 0.5, others[:, 1:], own))
-        return disparity, chosen
+        rivals = [double(F.max_pool2d(settled, SURFACE_WINDOW, 1, 2))]
+        if self.rivals > 1:
+            rivals.append(double(-F.max_pool2d(-settled, SURFACE_WINDOW, 1, 2)))
+        bias, sharpness = self.prefer(features).split([self.rivals, 1], 1)
+        chosen, *options = (shift_view(view, candidate) for candidate in (own, *rivals))
+        cost = (torch.cat([seen[:, :1] for seen in (chosen, *options)], 1).detach() - gray).abs().clamp_max(0.12)
+        own_cost, costs = (blur(cost) + 0.3 * cost).split([1, self.rivals], 1)
+        shares = torch.sigmoid((own_cost - costs) * double(torch.sigmoid(sharpness) * 200) + double(bias - 2))
+        for index in reversed(range(self.rivals)):
+            share = shares[:, index : index + 1]
+            chosen = chosen + share * (options[index] - chosen)
+            # Colours blend, but a disparity between two surfaces belongs to neither.
+            own = own + share.detach().round() * (rivals[index] - own)
+        return own, chosen
 
 
 class Sharpener(nn.Module):

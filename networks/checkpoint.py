@@ -13,11 +13,11 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from duolens.networks.model import ARCHITECTURES, Architecture, Model
+from duolens.networks.model import ARCHITECTURES, EARLIER_ARCHITECTURES, Architecture, Model
 from duolens.runtime.errors import ModelError, require
 from duolens.runtime.files import read_bytes, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**30
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 
@@ -33,8 +33,9 @@ def load_checkpoint(path: str | Path) -> Model:
     is_safetensors = data[8:9] == b"{"
     weights, architecture = _read_safetensors(path, data) if is_safetensors else (_read_pickle(path, data), None)
     weights = {_unwrapped(name): value for name, value in weights.items()}
+    options = [architecture] if architecture else [*ARCHITECTURES.values(), *EARLIER_ARCHITECTURES]
     with torch.random.fork_rng([]):
-        candidates = [Model(known) for known in ([architecture] if architecture else ARCHITECTURES.values())]
+        candidates = [Model(option) for option in options]
     model = min(candidates, key=lambda candidate: len(_misfits(candidate, weights)))
     if misfits := _misfits(model, weights):
         raise ModelError(f"{path} fits no duolens model. Against the nearest, {misfits[0]} ({len(misfits)} in all).")

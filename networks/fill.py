@@ -1,4 +1,4 @@
-"""Decides which matches to trust, and colours the rest from similar pixels."""
+"""Colours the pixels that have no trusted match from similar ones that do."""
 
 from __future__ import annotations
 
@@ -6,25 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.layers import Conv, Head, Residual, conv_relu, double, halve, positions
+from duolens.networks.layers import Head, halve, positions
 from duolens.networks.matcher import geodesic_affinities, spread
 
 EMBEDDING = 12
-
-
-class UNet(nn.Module):
-    """Features at half the size of its input, from a wide context."""
-
-    def __init__(self, inputs: int, widths: list[int]) -> None:
-        super().__init__()
-        width, *deeper = widths
-        self.down = nn.Sequential(conv_relu(inputs, width, 3, 2), conv_relu(width, width))
-        self.inner = nn.Sequential(UNet(width, deeper), Conv(deeper[0], width, 1)) if deeper else None
-        self.merge = conv_relu(width, width) if deeper else Residual(width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.down(x)
-        return self.merge(x if self.inner is None else x + double(self.inner(x)))
+CLUES = EMBEDDING + 7
 
 
 class Fill(nn.Module):
@@ -35,10 +21,12 @@ class Fill(nn.Module):
         self.head = Head(width, EMBEDDING + 4, gain=0.3)
         self.gray_weight = nn.Parameter(torch.tensor(0.5))
 
-    def forward(self, features: Tensor, gray: Tensor, chroma: Tensor, trust: Tensor) -> Tensor:
-        """Chroma at the size of `features` and `gray`, from matched `chroma` and `trust` at twice that size."""
-        embedding, edges, locality, reliance = self.head(features).split([EMBEDDING, 2, 1, 1], 1)
-        known = halve(torch.cat([chroma * trust, trust + 1e-5], 1))
+    def clues(self, features: Tensor, chroma: Tensor, trust: Tensor) -> Tensor:
+        """What `forward` needs, at the size of `features`, from matched `chroma` and `trust` at twice that size."""
+        return torch.cat([self.head(features), halve(torch.cat([chroma * trust, trust + 1e-5], 1))], 1)
+
+    def forward(self, clues: Tensor, gray: Tensor) -> Tensor:
+        embedding, edges, locality, reliance, known = clues.split([EMBEDDING, 2, 1, 1, 3], 1)
         embedding = torch.cat([embedding, gray * (self.gray_weight * 16)], 1)
         far = _look_alikes(embedding, torch.sigmoid(locality - 2) * 0.05, known)
         near = spread(known.permute(0, 2, 3, 1), geodesic_affinities(edges + 1.5)).permute(0, 3, 1, 2)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.fusion import CUES
 from duolens.networks.layers import Conv, Head, blur, conv_relu
 
 WIDTH = 32
@@ -20,12 +19,13 @@ class Gate(nn.Module):
         "the two cameras do not show the same scene in line, or something is too near",
     )
 
-    def __init__(self, planes: int) -> None:
+    def __init__(self, planes: int, cues: int) -> None:
         super().__init__()
+        self.cues = cues
         self.local = nn.Sequential(conv_relu(planes, WIDTH, 1), conv_relu(WIDTH, WIDTH, 3, 2), Conv(WIDTH, WIDTH, 1))
         self.error = Head(WIDTH, 1, 1, gain=0.1)
         self.grain = nn.Sequential(conv_relu(3, 16, 4, 2), conv_relu(16, 16, 4, 2), Head(16, 3, 1, gain=0.1))
-        self.judge = nn.Sequential(nn.Linear(WIDTH + CUES + 1, WIDTH), nn.ReLU(), nn.Linear(WIDTH, len(self.reasons)))
+        self.judge = nn.Sequential(nn.Linear(WIDTH + cues + 1, WIDTH), nn.ReLU(), nn.Linear(WIDTH, len(self.reasons)))
 
     def forward(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Tensor:
         """The verdict (B, 3): the predicted chroma PSNR, then a logit per reason, where above 0 refuses the frame."""
@@ -42,7 +42,7 @@ class Gate(nn.Module):
         base, by_width, by_area = self.grain((ycbcr - blur(ycbcr)) * 24).split(1, 1)
         fine_error = (base + (by_width + by_area * cell[0]) * cell[0] - 10).clamp(-16, 0).exp().mean((2, 3))
         coarse_error = log_error.exp().mean((2, 3))
-        levels = (evidence[:, -CUES:].mean((2, 3)) + 1e-3).log() + 1
+        levels = (evidence[:, -self.cues :].mean((2, 3)) + 1e-3).log() + 1
         summary = torch.cat([features.float().mean((2, 3)), levels, coarse_error.detach().log() + 8], 1)
         # ReLU may swallow a NaN, so one in the evidence gets its own way to the score.
         score = -4.3429 * (coarse_error + fine_error).log() + levels[:, -1:] * 1e-30

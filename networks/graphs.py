@@ -9,11 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from duolens.networks.color import mix, to_ycbcr
-from duolens.networks.layers import blur, halve
+from duolens.networks.fusion import SURVEYED, Fusion
+from duolens.networks.layers import blur, halve, take_rows
 from duolens.networks.model import Model
 from duolens.networks.paper.prior import prior_violation
 from duolens.networks.resample import shrink, spread_mosaic
+from duolens.runtime.bands import UNIT
 from duolens.runtime.spec import SAMPLE_SIDE, SAMPLES
+
+Outputs = tuple[Tensor, ...]
 
 
 class Graph(nn.Module):
@@ -22,12 +26,12 @@ class Graph(nn.Module):
     In a shape, a word is a size that a pipeline chooses. Where only an input's length matters, its values are unused.
     """
 
-    def __init__(self, function: Callable[..., Tensor | tuple[Tensor, ...]], network: nn.Module | None, **inputs: str):
+    def __init__(self, function: Callable[..., Tensor | Outputs], network: nn.Module | None, **inputs: str):
         super().__init__()
         self.function, self.network = function, network
         self.inputs = {name: [int(n) if n.isdigit() else n for n in shape.split()] for name, shape in inputs.items()}
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> Outputs:
         outputs = self.function(*inputs) if self.network is None else self.function(self.network, *inputs)
         return outputs if isinstance(outputs, tuple) else (outputs,)
 
@@ -79,6 +83,38 @@ def _prior(color: Tensor, reach: Tensor) -> Tensor:
     return prior_violation(blur(to_ycbcr(color)), reach.shape[0])
 
 
+def _survey(fusion: Fusion, mono: Tensor, color: Tensor, valid: Tensor, reach: Tensor, rows: Tensor) -> Outputs:
+    return fusion.survey(take_rows(mono, rows), take_rows(color, rows), take_rows(valid, rows), reach)[:3]
+
+
+def _settle(fusion: Fusion, eighths: Tensor, color: Tensor, kept: Tensor) -> Tensor:
+    stacked = eighths[:, : sum(SURVEYED)].transpose(0, 1).reshape(1, sum(SURVEYED), -1, eighths.shape[3])
+    return fusion.settle(take_rows(stacked, kept[None]), color)
+
+
+def _refine(fusion: Fusion, mono: Tensor, color: Tensor, *inputs: Tensor) -> Outputs:
+    halves, quarters, eighths, guides, cell, rows = inputs
+    guides = take_rows(guides, rows[:, ::UNIT] / UNIT)
+    return fusion.refine(take_rows(mono, rows), take_rows(color, rows), halves, quarters, eighths, guides, cell)[:2]
+
+
+def _fusion_graphs(fusion: nn.Module) -> dict[str, Graph]:
+    one, three = "1 1 height width", "1 3 height width"
+    if not isinstance(fusion, Fusion):
+        return {"fusion": Graph(_call, fusion, mono=one, color=three, valid=one, reach="reach", cell="ratio")}
+    planes, rows = fusion.banding, "bands band"
+    found = {
+        name: f"bands {getattr(planes, name)} band_{ratio} width_{ratio}"
+        for name, ratio in (("halves", 2), ("quarters", 4), ("eighths", 8))
+    }
+    guides = f"1 {planes.guides} height_8 width_8"
+    return {
+        "survey": Graph(_survey, fusion, mono=one, color=three, valid=one, reach="reach", rows=rows),
+        "settle": Graph(_settle, fusion, eighths=found["eighths"], color=three, kept="height_8"),
+        "refine": Graph(_refine, fusion, mono=one, color=three, **found, guides=guides, cell="ratio", rows=rows),
+    }
+
+
 def graphs(model: Model) -> dict[str, Graph]:
     spec = model.spec
     gray, rgb, cell, working = "rows columns", "rows columns 3", "ratio", "height width"
@@ -98,12 +134,12 @@ def graphs(model: Model) -> dict[str, Graph]:
     def grade_frame(frame: Tensor, matrix: Tensor, curve: Tensor) -> Tensor:
         return _frame(_grade(_planes(frame), matrix, curve))
 
-    one, three = f"1 1 {working}", f"1 3 {working}"
+    three = f"1 3 {working}"
     samples = f"1 3 {SAMPLES * SAMPLE_SIDE} {SAMPLES * SAMPLE_SIDE}"
     coefficients = f"1 {spec.coefficient_planes} {working}"
     return {
         "demosaic": Graph(_on_frame, model.demosaic, frame=gray),
-        "fusion": Graph(_call, model.fusion, mono=one, color=three, valid=one, reach="reach", cell=cell),
+        **_fusion_graphs(model.fusion),
         spec.upsampler: Graph(_on_frame, model.upsample, frame=gray, coefficients=coefficients, cell=cell),
         "gate": Graph(_call, model.gate, evidence=f"1 {spec.evidence_planes} {working}", samples=samples, cell=cell),
         "restore_bayer": Graph(_on_frame, model.fallback.bayer, frame=gray),

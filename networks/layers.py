@@ -135,6 +135,12 @@ def positions(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, device=like.device).float()
 
 
+def take_rows(planes: Tensor, rows: Tensor) -> Tensor:
+    """The `rows` (B, count) of `planes` (B or 1, C, H, W). Whole rows are copied, which is the fastest gather."""
+    starts = positions(planes.shape[0] * planes.shape[1], planes).reshape(-1, planes.shape[1], 1) * planes.shape[2]
+    return F.embedding((starts + rows[:, None]).long(), planes.reshape(-1, planes.shape[3]))
+
+
 def unit_positions(count: int, like: Tensor) -> Tensor:
     """Pixel centres on the scale -1..1."""
     steps = positions(count, like)

@@ -11,9 +11,6 @@ from duolens.networks.layers import Head, blur, double, halve
 from duolens.networks.refine import Level
 from duolens.networks.tone import Tone
 
-# Twin cameras' views of the training scenes differ by up to 4.4 steps RMS, so a tone change that small is left out.
-TONE_TOLERANCE = 6.5 / 255
-
 
 class Lines(nn.Module):
     def __init__(self, width: int) -> None:
@@ -30,17 +27,15 @@ class Lines(nn.Module):
         mismatch: Tensor,
         tone: Tone,
         tangent: Tensor,
-        change: Tensor,
+        share: Tensor,
         cell: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """The coefficients for `Paint`, and how much fine gray detail there is. Slopes vary at half the size."""
+        """The coefficients for `Paint`, with `share` of the tone change; and how much fine gray detail there is."""
         near, wide, rescue, calm = self.head(level.features).split(1, 1)
         variance = blur(halve(level.gray_detail * level.gray_detail))
         covariance = blur(halve(level.chroma_detail * level.gray_detail))
         slope = covariance * ((near + 0.5) / (variance + 1e-4)) + level.slope * (wide + 0.4)
 
-        ratio = (change / TONE_TOLERANCE**2).pow(3)
-        share = ratio / (1 + ratio)
         gain, lift = tangent.split(1, 1)
         luma_slope = share * (gain - 1) + 1
         # Where the mono camera clips, the colour camera's luma stands in.

@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import nn
 
 from duolens.networks.demosaic import QuadDemosaic
-from duolens.networks.fusion import Fusion
+from duolens.networks.fusion import Fusion, FusionParts
+from duolens.networks.fusion_v1 import FusionV1
 from duolens.networks.gate import Gate
 from duolens.networks.paper.colorize import Colorizer, SymmetryGate
 from duolens.networks.paper.demosaic import TwoStageDemosaic
@@ -23,33 +24,40 @@ Width = Annotated[int, Field(ge=0, le=128)]  # bounded, because a checkpoint's m
 
 @dataclass(frozen=True)
 class Architecture:
-    family: Literal["duolens", "paper"]
+    family: Literal["banded", "paper", "duolens"]  # the last is `fast` and `quality` in checkpoints of format 1
     sizing: Sizing
     fusion_width: Width = 0
     denoises_chroma: bool = False
     demosaic_width: Width = 0
     demosaic_blocks: Width = 0
     fallback_width: Width = 32
+    demosaics_thoroughly: bool = False
 
 
-_FAST = Architecture("duolens", Sizing(58_000, 1, 32), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
+_FAST = Architecture("banded", Sizing(42_000, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
 ARCHITECTURES = {
     "fast": _FAST,
     "quality": replace(
         _FAST,
-        sizing=Sizing(230_000, 1, 32),
+        sizing=Sizing(230_000, 1, 8),
         fusion_width=32,
         denoises_chroma=True,
         demosaic_width=48,
         demosaic_blocks=5,
+        demosaics_thoroughly=True,
     ),
     "paper": Architecture("paper", Sizing(100_000, 5, 16)),
 }
+# A plain state dict does not say what it is, so it is also tried against the models of format 1.
+EARLIER_ARCHITECTURES = [
+    replace(known, family="duolens", sizing=replace(known.sizing, multiple=32), demosaics_thoroughly=False)
+    for known in (ARCHITECTURES["fast"], ARCHITECTURES["quality"])
+]
 
 
 class Model(nn.Module):
     demosaic: QuadDemosaic | TwoStageDemosaic
-    fusion: Fusion | Colorizer
+    fusion: FusionParts | Colorizer
     upsample: Paint | CoarseToFine
     gate: Gate | SymmetryGate
 
@@ -60,9 +68,12 @@ class Model(nn.Module):
             self.demosaic, self.fusion = TwoStageDemosaic(), Colorizer()
             self.upsample, self.gate = CoarseToFine(), SymmetryGate()
         else:
-            self.demosaic = QuadDemosaic(architecture.demosaic_width, architecture.demosaic_blocks)
-            self.fusion = Fusion(architecture.fusion_width, denoise=architecture.denoises_chroma)
-            self.upsample, self.gate = Paint(), Gate(self.fusion.evidence_planes)
+            self.demosaic = QuadDemosaic(
+                architecture.demosaic_width, architecture.demosaic_blocks, thorough=architecture.demosaics_thoroughly
+            )
+            fusion = Fusion if architecture.family == "banded" else FusionV1
+            self.fusion = fusion(architecture.fusion_width, thorough=architecture.denoises_chroma)
+            self.upsample, self.gate = Paint(), Gate(self.fusion.evidence_planes, self.fusion.cues)
         self.fallback = Fallback(architecture.fallback_width)
 
     @property
@@ -79,4 +90,5 @@ class Model(nn.Module):
             halos={**halos, "restore_bayer": Restorer.halo, "restore_rgb": Restorer.halo},
             reasons=self.gate.reasons,
             demosaic_first=self.architecture.family == "paper",
+            banding=self.fusion.banding if isinstance(self.fusion, Fusion) else None,
         )

@@ -18,10 +18,10 @@ from duolens.runtime.files import read_bytes, write_bytes
 from duolens.runtime.plan import Shape
 from duolens.runtime.spec import Spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 MANIFEST = "manifest.json"
-OUTPUT_NAMES = ("output0", "output1")
+OUTPUT_NAMES = ("output0", "output1", "output2")
 Precision = Literal["fp32", "fp16", "int8"]
 Signature = dict[str, list[int | str]]  # each input's shape; a word is a size that a pipeline chooses
 

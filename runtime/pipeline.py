@@ -97,7 +97,7 @@ class Pipeline:
             verdict, images = self._judge(self._slot, "match", self._unpack(mono, color, 0)), {}
             for path in paths:
                 images[path] = np.empty(*self.plan.buffers["image"])
-                self._slot.run("finish" if path == "fused" else path, {}, {"image": images[path]})
+                self._slot.run(path, {}, {"image": images[path]})
             return verdict, images
 
     def stream(
@@ -162,7 +162,7 @@ class Pipeline:
         verdict = self._judge(slot, "match", frames)
         refusal = decide(verdict, lambda: self._judge(slot, "other_side"))
         image = np.empty(*self.plan.buffers["image"]) if out is None else out
-        slot.run("fallback" if refusal else "finish", {}, {"image": image})
+        slot.run("fallback" if refusal else "fused", {}, {"image": image})
         return Result(image, refusal is None, refusal or "", verdict.score, timestamp)
 
     def _check_open(self) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,6 @@ class Buffer(NamedTuple):
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-    @property
-    def row_length(self) -> int:
-        """The elements in a row, as `Copy` counts them."""
-        return math.prod(self.shape[1:]) if self.dtype == "uint8" else self.shape[-1]
 
 
 class Run(NamedTuple):
@@ -40,9 +35,10 @@ class Copy(NamedTuple):
     source_at: tuple[int, int]
     target_at: tuple[int, int]
     size: tuple[int, int]
+    by_plane: bool = False  # whether a whole plane counts as one row
 
-    def window(self, at: tuple[int, int]) -> tuple[slice, slice]:
-        return slice(at[0], at[0] + self.size[0]), slice(at[1], at[1] + self.size[1])
+    def row_length(self, buffer: Buffer) -> int:
+        return math.prod(buffer.shape[1 if buffer.dtype == "uint8" else -2 if self.by_plane else -1 :])
 
 
 Step = Run | Copy
@@ -54,6 +50,7 @@ class Plan:
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     programs: dict[str, list[Step]] = field(default_factory=dict)
     ports: set[str] = field(default_factory=set)  # the buffers that a caller fills or reads
+    banded: set[str] = field(default_factory=set)  # buffers whose first axis counts bands, which are independent
 
     def buffer(self, name: str, shape: Shape, dtype: str = "float32") -> str:
         assert self.buffers.setdefault(name, Buffer(shape, dtype)) == (shape, dtype), name
@@ -69,6 +66,14 @@ class Plan:
 
     def shapes(self, run: Run) -> tuple[Shape, ...]:
         return tuple(self.buffers[name].shape for name in run.inputs)
+
+    def windows(self, copy: Copy, arrays: Mapping[str, Any]) -> list[Any]:
+        """Views of the source and the target of `copy`, in NumPy arrays or torch tensors."""
+        height, width = copy.size
+        return [
+            arrays[name].reshape(-1, copy.row_length(self.buffers[name]))[top : top + height, left : left + width]
+            for name, (top, left) in ((copy.source, copy.source_at), (copy.target, copy.target_at))
+        ]
 
     def runs(self) -> Iterator[Run]:
         """Each distinct run of a graph."""

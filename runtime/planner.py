@@ -1,6 +1,6 @@
 """Lays out the programs of a pipeline for one rig.
 
-`match` reads both frames and gives the gate's verdict. `finish` then makes the fused frame, or `fallback` the colour
+`match` reads both frames and gives the gate's verdict. `fused` then makes the fused frame, or `fallback` the colour
 camera's own. `other_side` gives the verdict as if the cameras were the other way round.
 """
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from duolens.runtime.bands import fuse_in_bands
 from duolens.runtime.curves import CURVES
 from duolens.runtime.errors import RigError, unknown
 from duolens.runtime.formats import OUTPUT_FORMATS, Format, yuv_matrix
@@ -77,7 +78,7 @@ class _Planner:
         alignment = align(rig, spec.sizing, rig.mono_side)
         plan.constant("cell", np.full(alignment.mono_ratio, 1 / alignment.mono_ratio))
         plan.programs["match"] = self._shrink(alignment) + self._match(alignment, "")
-        plan.programs["finish"] = self._upsample(alignment) + self._encode()
+        plan.programs["fused"] = self._upsample(alignment) + self._encode()
         plan.programs["fallback"] = self._restore() + self._encode()
         if rig.calibration is None:
             plan.programs["other_side"] = self._match(align(rig, spec.sizing, OPPOSITE[rig.mono_side]), "other ")
@@ -138,8 +139,9 @@ class _Planner:
         )
         coefficients = plan.buffer(f"{prefix}coefficients", (1, spec.coefficient_planes, *shape))
         evidence = plan.buffer("evidence", (1, spec.evidence_planes, *(side // spec.evidence_ratio for side in shape)))
-        gate = Run("gate", (evidence, "samples", "cell"), ("verdict",))
-        return [*steps, Run("fusion", inputs, (coefficients, evidence)), gate]
+        fusion = Run("fusion", inputs, (coefficients, evidence))
+        steps += fuse_in_bands(plan, fusion, spec.banding) if spec.banding else [fusion]
+        return [*steps, Run("gate", (evidence, "samples", "cell"), ("verdict",))]
 
     def _upsample(self, alignment: Alignment) -> list[Step]:
         steps: list[Step] = []

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from duolens.runtime.bands import STAGES, Banding
+
 # The gate also sees the colour frame at full size, through a square of SAMPLES × SAMPLES patches spread over it.
 SAMPLES = 4
 SAMPLE_SIDE = 24
@@ -50,3 +52,8 @@ class Spec:
     halos: dict[str, int]  # how far around a pixel each full-size graph looks; in working pixels for the upsampler
     reasons: tuple[str, ...]  # what each of the gate's checks finds, in words
     demosaic_first: bool = False  # whether fusion reads a mosaic only after the full-size demosaicker
+    banding: Banding | None = None  # without it, fusion is one graph
+
+    @property
+    def fusion_graphs(self) -> tuple[str, ...]:
+        return tuple(STAGES) if self.banding else ("fusion",)

@@ -16,6 +16,7 @@ import psutil
 from duolens.api import Pipeline
 from duolens.calibration.cost import Cost, count_cost
 from duolens.calibration.trials import GRAPH_PATHS
+from duolens.runtime import bands
 from duolens.runtime.bundle import Bundle
 from duolens.runtime.plan import Copy, Plan, Shape, Step
 from duolens.runtime.rig import Rig
@@ -24,6 +25,7 @@ from duolens.runtime.workers import Workers
 from duolens.weights import ModelLike, find_weights
 
 _STAGES = {"warp": "rectify", "paint": "upsample", "swap": "encode", "nv12": "encode", "grade": "shrink"}
+_STAGES |= dict.fromkeys(bands.STAGES, "fusion")
 
 
 def time_calls(work: Callable[[], object], seconds: float) -> dict[str, float]:
@@ -64,10 +66,12 @@ def _time_stages(pipeline: Pipeline, mono: Any, color: Any, bundle: Bundle, seco
     """Each stage becomes a program of its own, in a slot that a whole frame has filled. The fallback comes last."""
     plan, rig = pipeline.plan, pipeline.rig
     stages: dict[str, list[Step]] = defaultdict(list)
-    for program, owner in (("match", "demosaic" if pipeline.spec.demosaic_first else "shrink"), ("finish", "upsample")):
+    for program, owner in (("match", "demosaic" if pipeline.spec.demosaic_first else "shrink"), ("fused", "upsample")):
         for step in plan.programs[program]:
-            name = owner if isinstance(step, Copy) else _STAGES.get(step.graph, step.graph.partition("_")[0])
-            stages[name].append(step)
+            if isinstance(step, Copy):
+                stages["fusion" if step.source in plan.banded else owner].append(step)
+            else:
+                stages[_STAGES.get(step.graph, step.graph.partition("_")[0])].append(step)
     stages["restore (fallback only)"] = plan.programs["fallback"]
     unpackers = [Unpacker(rig, camera, Workers(1)) for camera in (rig.mono, rig.color)]
     inputs = {"mono": unpackers[0](mono), "color": unpackers[1](color)}

@@ -10,6 +10,7 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from safetensors.torch import load_file
 
 import duolens
 from duolens import ModelError, Rig
@@ -22,7 +23,7 @@ from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
-from duolens.convert.quantize import quantize_graph
+from duolens.convert.quantize import quantizable, quantize_graph
 from duolens.runtime.bundle import Bundle
 from duolens.runtime.engines import EngineBuilder
 from duolens.runtime.graph_rules import check_graph
@@ -41,8 +42,10 @@ def int8(stereo_folder, tmp_path_factory):
 
 def all_in_int8(bundle, *captures):
     feeds = record_inputs(bundle, captures)
-    del feeds["gate"]
-    graphs = {name: quantize_graph(bundle.graphs[name], feeds[name]).SerializeToString() for name in feeds}
+    graphs = {
+        name: quantize_graph(bundle.graphs[name], feeds[name]).SerializeToString()
+        for name in quantizable(bundle, feeds)
+    }
     return replace(bundle, graphs=bundle.graphs | graphs)
 
 
@@ -60,9 +63,16 @@ def test_shipped_bundles_hold_their_checkpoints_weights(model, shot):
     assert psnr(*images) > 48
 
 
-@pytest.mark.parametrize("name", ["bundle-v1.duolens", "checkpoint-v1.safetensors"])
-def test_version_1_files_still_work(shot, name):
-    assert psnr(duolens.fuse(shot.mono, shot.color, FIXTURES / name).image, shot.truth) > 30
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_every_version_give_the_picture_that_they_gave(shot, version, tmp_path):
+    """A stored bundle's graphs cannot drift, so it is the witness for the checkpoint that it was made from."""
+    checkpoint = FIXTURES / f"checkpoint-v{version}.safetensors"
+    torch.save(load_file(checkpoint), tmp_path / "plain.pt")
+    expected = duolens.fuse(shot.mono, shot.color, FIXTURES / f"bundle-v{version}.duolens")
+    assert expected.fused and psnr(expected.image, shot.truth) > 30
+    for model in (checkpoint, tmp_path / "plain.pt", convert(checkpoint, tmp_path / "again.duolens")):
+        found = duolens.fuse(shot.mono, shot.color, model)
+        assert psnr(found.image, expected.image) > 55 and found.score == pytest.approx(expected.score, abs=0.05)
 
 
 def test_a_wrapped_state_dict_converts(cli, shot, tmp_path):
@@ -103,7 +113,7 @@ def test_damaged_and_newer_bundles_are_named(tmp_path):
     for content, message in [
         ((MODELS / "fast.duolens").read_bytes()[:-500], "cut off"),
         (rewritten("graphs/gate.onnx", lambda data: data[:-1] + b"!"), "checksum"),
-        (rewritten("manifest.json", lambda data: data.replace(b'version": 1', b'version": 2')), "newer"),
+        (rewritten("manifest.json", lambda data: data.replace(b'version": 2', b'version": 3')), "newer"),
     ]:
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(ModelError, match=message):
@@ -116,7 +126,7 @@ def test_int8_passes_and_reports(cli, int8, stereo_folder, tmp_path):
     assert done.status == 0 and found["passed"] and {"fused", "fallback", "fusion alone"} <= found["results"].keys()
     assert 40 < found["results"]["fused"]["psnr_to_float"]["mean"] < 100
     assert found["layers"][0]["psnr_to_float"] < found["layers"][-1]["psnr_to_float"]
-    assert len(int8_layers(onnx.load_from_string(Bundle.load(int8).graphs["fusion"]))) > 20
+    assert len(int8_layers(onnx.load_from_string(Bundle.load(int8).graphs["survey"]))) > 15
     assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 12
 
 
@@ -134,9 +144,9 @@ def test_verify_fails_wrong_scales_and_blames_the_layer(cli, int8, stereo_folder
             if weight.name.startswith(layer) and weight.data_type == TensorProto.FLOAT and not weight.dims:
                 weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * np.float32(300), weight.name))
 
-    edited(Bundle.load(int8), "fusion", shrink_scale).save(tmp_path / "bad")
+    edited(Bundle.load(int8), "refine", shrink_scale).save(tmp_path / "bad")
     done = cli("verify", tmp_path / "bad", "--captures", stereo_folder, "--json")
-    assert done.status == 1 and json.loads(done.out)["layers"][0]["layer"] == "fusion/refiners.2.body.1.0"
+    assert done.status == 1 and json.loads(done.out)["layers"][0]["layer"] == "refine/refiners.2.body.1.0"
 
 
 def test_verify_fails_a_calibration_on_black_frames(shot, raw_shot, stereo_folder):
@@ -172,7 +182,7 @@ def test_verify_notices_values_that_are_not_finite(stereo_folder):
         weight = next(weight for weight in graph.initializer if weight.name.endswith("lines.sharpen"))
         weight.CopyFrom(numpy_helper.from_array(np.float32("nan"), weight.name))
 
-    found = verify(edited(find_weights("fast").bundle(), "fusion", poison), stereo_folder, rank_layers=False)
+    found = verify(edited(find_weights("fast").bundle(), "refine", poison), stereo_folder, rank_layers=False)
     assert len(found.non_finite) == 4 and not found.passed
 
 

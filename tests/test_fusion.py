@@ -130,10 +130,27 @@ def test_demosaic_beats_opencv_on_every_pattern(shot, model, pattern, top, left)
     assert psnr(duolens.demosaic(raw, f"S{pattern}8", model), truth) > psnr(plain, truth) + 5
 
 
-def test_tiles_leave_no_seams():
+def test_the_picture_does_not_depend_on_the_threads(shot):
+    images = [duolens.fuse(shot.mono, shot.color, threads=threads).image for threads in (1, 2, 5)]
+    assert min(psnr(image, images[0]) for image in images[1:]) > 60
+
+
+@given(st.integers(120, 280))
+def test_bands_share_one_tone_and_leave_no_seam(height):
+    """The upper band sees nothing to match, so it can only have its tone from the lower one."""
+    shot = sample_capture((296, height), bayer=False)
+    mono, color, blank = shot.mono.copy(), shot.color.copy(), np.s_[: height * 2 // 3]
+    mono[blank] = color[blank] = 140
+    image = duolens.fuse(mono // 2, color, gate=False, mono_side="left").image.astype(int)
+    rows = image[: height * 2 // 3 - 8].mean(1)
+    assert np.abs(rows - 140).max() < 8 and np.abs(np.diff(rows, axis=0)).max() <= 1.5
+
+
+@pytest.mark.parametrize("model", ["fast", "quality"])
+def test_tiles_leave_no_seams(model):
     raw = mosaic(sample_capture((1000, 800)).truth)
-    whole, middle = duolens.demosaic(raw), duolens.demosaic(raw[200:560, 300:660])
-    assert np.abs(whole[220:540, 320:640].astype(int) - middle[20:-20, 20:-20]).max() <= 1
+    whole, middle = (duolens.demosaic(part, model=model) for part in (raw, raw[200:560, 300:660]))
+    assert np.abs(whole[230:530, 330:630].astype(int) - middle[30:-30, 30:-30]).max() <= 1
 
 
 @pytest.mark.parametrize(

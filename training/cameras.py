@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from duolens.networks.color import to_ycbcr
+from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth, unit_positions
 from duolens.networks.resample import shrink, spread_mosaic
 from duolens.training.draws import add_noise, below, between, chance, per_image
@@ -49,7 +50,10 @@ def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.3) -> Shots:
             right[index] = right[index].roll(below(3) - 1 if chance(0.8) else below(5) - 2, 1)
             if chance(0.15):
                 right[index] = smooth(right[index][None])[0]
+        elif chance(0.15):  # twins still choose their own exposures
+            right[index] = (right[index] * between(0.95, 1.05)).clamp_max(1)
     color_noise = (per_image(left, -0.01, 0.045) + per_image(left, 0.01, 0.055)).clamp_min(0.003)
+    color_noise *= per_image(left, 0.15, 2).clamp_max(1)  # large frames shrink more than crops do, and keep less noise
     return Shots(add_noise(gray, per_image(left, 0.006, 0.014)), add_noise(right, color_noise))
 
 
@@ -59,6 +63,22 @@ def _other_mono_camera(rgb: Tensor) -> Tensor:
     exposure = between(0.7, 1.1) if chance(0.7) else between(0.35, 1.5)
     gray = (rgb * response[:, None, None]).sum(0, keepdim=True)
     return (exposure * (1 - between(-0.03, 0.13) * radius) * gray ** between(0.7, 1.25)).clamp_max(1)
+
+
+def with_false_color(rgb: Tensor) -> Tensor:
+    """As a camera with a sharp lens and crude processing would record it: demosaicking and the lens leave fringes."""
+    height, width = rgb.shape[2:]
+    rgb = ((rgb + between(0, 1.5) * (rgb - smooth(rgb))) * between(1, 2.2) - between(0, 0.25)).clamp(0, 1)
+    # The picture is resampled after demosaicking, so the fringes have any size and phase.
+    size = [round(side * between(0.65, 1.1) / 2) * 2 for side in (height, width)]
+    sensed = F.interpolate(rgb, size, mode="bilinear")
+    fringes = (spread_mosaic(mosaic(sensed), RGGB_SITES.to(rgb.device)) - sensed) * between(0.2, 1.6)
+    for channel in (0, 2):
+        for axis in (1, 2):
+            fringes[:, channel] += (sensed[:, channel].roll(1, axis) - sensed[:, channel]) * between(-0.9, 0.9) ** 3
+    fringes = to_ycbcr(F.interpolate(fringes, (height, width), mode="bicubic"))
+    fringes[:, 0] *= between(0, 0.6)
+    return (rgb + to_rgb(fringes)).clamp(0, 1)
 
 
 def narrow_view(color: Tensor) -> tuple[Tensor, Tensor]:

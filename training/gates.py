@@ -11,15 +11,13 @@ from torch.nn import functional as F
 
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.gate import Gate
-from duolens.networks.layers import mosaic
 from duolens.networks.model import Model
-from duolens.networks.paper.demosaic import bilinear
 from duolens.networks.paper.upsample import rough_chroma
 from duolens.networks.resample import Paint
 from duolens.runtime.spec import SAMPLE_SIDE, sample_starts
-from duolens.training.cameras import Shots, box, narrow_view, shoot, shoot_twins
+from duolens.training.cameras import Shots, box, narrow_view, shoot, shoot_twins, with_false_color
 from duolens.training.data import Corpus
-from duolens.training.draws import add_noise, between, chance, pick, quantize
+from duolens.training.draws import add_noise, below, between, chance, pick, quantize
 from duolens.training.loop import Task
 from duolens.training.losses import decibels, squared_error
 from duolens.training.scenes import draw_scenes
@@ -76,8 +74,8 @@ class GateTask(Task):
     @torch.no_grad()
     def _example(self, corpus: Corpus) -> Example:
         model, sizing = self.model, self.model.architecture.sizing
-        ratio = sizing.least_ratio + (self.is_learned and chance(0.4))
-        height, width = (192, 320) if self.is_learned else (64, 80)
+        ratio = sizing.least_ratio + (below(3) if self.is_learned else 0)
+        height, width = (144, 240) if self.is_learned else (64, 80)
         scenes = draw_scenes(corpus, 1, height * ratio, width * ratio, int(width * ratio * between(0.08, 0.3)))
         fault = pick(FAULTS) if chance(FAULT_SHARE) else None
         shots, truth = _faulty_shots(corpus, scenes.left, scenes.right, fault, twins=not self.is_learned)
@@ -115,9 +113,8 @@ def _faulty_shots(
     corpus: Corpus, left: Tensor, right: Tensor, fault: str | None, *, twins: bool
 ) -> tuple[Shots, Tensor]:
     height, width = left.shape[2:]
-    if chance(0.25):
-        strength = between(0.5, 2.5)
-        left, right = (_false_color(view, strength) for view in (left, right))
+    if chance(0.35):
+        left, right = with_false_color(torch.cat([left, right])).split(1)
     if fault == "other moment":
         right = draw_scenes(corpus, 1, height, width, 8).right
     elif fault == "bent rig":
@@ -135,13 +132,6 @@ def _faulty_shots(
         dimmed = shots.mono * between(0.005, 0.06)
         shots = shots._replace(mono=add_noise(dimmed, 0.01) if chance(0.5) else quantize(dimmed - 0.5 / 255))
     return shots, left
-
-
-def _false_color(rgb: Tensor, strength: float) -> Tensor:
-    """Many cameras' pictures carry coloured fringes from their own demosaicking."""
-    fringes = to_ycbcr(bilinear(mosaic(rgb)) - rgb)
-    fringes[:, 0] *= 0.3
-    return (rgb + strength * to_rgb(fringes)).clamp(0, 1)
 
 
 def _equal_grays(rgb: Tensor) -> Tensor:

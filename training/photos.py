@@ -26,7 +26,7 @@ def patches(corpus: Corpus, count: int, side: int) -> Tensor:
     return quantize(torch.stack(batch))
 
 
-def validation_photos(corpus: Corpus, side: int = 192) -> list[Tensor]:
+def validation_photos(corpus: Corpus, side: int = 256) -> list[Tensor]:
     return [crop(photo, side, side)[None].float() / 255 for photo in corpus.held_out.photos]
 
 
@@ -36,7 +36,7 @@ class DemosaicTask(Task):
         self.corpus = corpus
 
     def loss(self) -> Tensor:
-        truth = patches(self.corpus, 20, 56)
+        truth = patches(self.corpus, 10, 64)
         return root_error(self.network(mosaic(truth)), truth, border_weight=0.3)
 
     def validate(self) -> float:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 from safetensors.torch import load_file
 from torch import distributed
 
 from duolens.networks.checkpoint import save_checkpoint
-from duolens.networks.fusion import Fusion
-from duolens.networks.model import Model
+from duolens.networks.fusion import FusionParts
+from duolens.networks.model import Architecture, Model
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.runtime.errors import DuolensError, unknown
 from duolens.runtime.files import write_bytes
@@ -77,7 +77,7 @@ def _task(model: Model, part: str, corpus: Corpus, published: bool) -> Task:
             return (PublishedDemosaicTask if published else TwoStageDemosaicTask)(model.demosaic, corpus)
         return DemosaicTask(model.demosaic, corpus)
     if part == "fusion":
-        if isinstance(model.fusion, Fusion):
+        if isinstance(model.fusion, FusionParts):
             return FusionTask(model.fusion, corpus, model.architecture.sizing)
         return SimilarityTask(model, corpus, published=published)
     if part == "upsample":
@@ -86,14 +86,14 @@ def _task(model: Model, part: str, corpus: Corpus, published: bool) -> Task:
 
 
 def _claim(folder: Path, model: Model) -> None:
-    marker, architecture = folder / "architecture.json", asdict(model.architecture)
+    marker, form = folder / "architecture.json", TypeAdapter(Architecture)
     if marker.exists():
-        if json.loads(marker.read_bytes()) != architecture:
+        if form.validate_json(marker.read_bytes()) != model.architecture:
             raise DuolensError(f"{folder} holds a run of another model. Choose a new folder.")
     elif (folder / CHECKPOINT).exists():
         raise DuolensError(f"{folder} holds a {CHECKPOINT} that training would overwrite. Choose a new folder.")
     else:
-        write_bytes(marker, json.dumps(architecture).encode())
+        write_bytes(marker, form.dump_json(model.architecture))
 
 
 def _take_best(model: Model, folder: Path) -> Model:

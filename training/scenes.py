@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from duolens.training.data import Corpus, at_least, crop
 from duolens.training.draws import below, between, chance, per_image, pick, recolor
 
-REAL_SHARE = 0.5
+REAL_SHARE = 0.6
 
 
 class Scenes(NamedTuple):
@@ -61,8 +61,9 @@ def _layered(corpus: Corpus, height: int, width: int, reach: int) -> tuple[Tenso
     y = torch.arange(height, device=photos.device)[:, None]
     at_left_edge = centre + tilt_y * (y - height / 2) - tilt_x * width / 2
     disparities = (at_left_edge + tilt_x * x).clamp(0, reach)
-    source = (x + ((at_left_edge + tilt_x * x) / (1 - tilt_x)).clamp(0, reach)).round().long()
-    placed = torch.stack([cutouts[..., :width], cutouts.gather(3, source.expand(-1, 4, -1, -1))], 1)
+    source = x + ((at_left_edge + tilt_x * x) / (1 - tilt_x)).clamp(0, reach - 1)
+    before, after = (cutouts.gather(3, (source.long() + step).expand(-1, 4, -1, -1)) for step in (0, 1))
+    placed = torch.stack([cutouts[..., :width], before.lerp_(after, source.frac())], 1)
 
     views, disparity = placed[0, :, :3], disparities[0]
     for layer, layer_disparity in zip(placed[1:], disparities[1:]):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.fusion import Fusion
+from duolens.networks.fusion import Fused, FusionParts
 from duolens.networks.matcher import BEHIND
 from duolens.networks.resample import Paint, shrink
 from duolens.runtime.spec import Sizing
@@ -18,10 +18,10 @@ from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, squared_error
-from duolens.training.scenes import draw_scenes
+from duolens.training.scenes import Scenes, draw_scenes
 
-CROP = (64, 144)  # at the size of the matcher's views
-REACH = 56
+# By ratio: how many crops, then their height, width and reach at working size. That is about a band's size.
+CROPS = {1: (4, 112, 296, 112), 2: (3, 104, 288, 112), 4: (2, 96, 168, 56)}
 ERROR_FLOOR = 1.5e-4  # without it, the logarithm spends the network on crops that are already perfect
 
 
@@ -40,33 +40,36 @@ def validation_shots(corpus: Corpus) -> Iterator[tuple[Shots, Tensor]]:
 
 
 class FusionTask(Task):
-    network: Fusion
+    network: FusionParts
 
-    def __init__(self, network: Fusion, corpus: Corpus, sizing: Sizing) -> None:
+    def __init__(self, network: FusionParts, corpus: Corpus, sizing: Sizing) -> None:
         super().__init__(network)
         self.corpus, self.sizing = corpus, sizing
 
     def loss(self) -> Tensor:
-        ratio = 2 if chance(0.3) else 1
-        scale, count = 2 * ratio, (3 if ratio == 2 else 4) * self.corpus.batch_scale
-        scenes = draw_scenes(self.corpus, count, CROP[0] * scale, CROP[1] * scale, (REACH - 4) * scale)
+        ratio = pick([1, 1, 2, 2, 2, 4, 4])
+        count, height, width, reach = CROPS[ratio]
+        count *= self.corpus.batch_scale
+        scenes = draw_scenes(self.corpus, count, height * ratio, width * ratio, (reach - 8) * ratio)
         shots, cell = shoot(scenes.left, scenes.right), box(ratio, self.corpus.device)
         mono, color, valid = (shots.through_mosaic() if chance(0.3) else shots).working_views(cell, 1)
         if chance(0.08):
             color, valid = narrow_view(color)
-        fused = self.network.fuse(mono, color, valid, torch.zeros(2 * REACH), cell)
+        return self.score(self.network.fuse(mono, color, valid, torch.zeros(reach), cell), scenes, shots, cell)
 
+    def score(self, fused: Fused, scenes: Scenes, shots: Shots, cell: Tensor) -> Tensor:
+        ratio = len(cell)
         error = (Paint()(shots.mono, fused.coefficients, cell) - scenes.left).square().mean(1, keepdim=True)
         truth = to_ycbcr(shrink(scenes.left, cell, 1))
         coarse_error = squared_error(fused.coarse_chroma, F.avg_pool2d(truth[:, 1:], 8))
         fetch_error = F.avg_pool2d((fused.seen - truth).square().mean(1, keepdim=True), 4)
-        disparity = scenes.disparity[:, 0, scale :: 2 * scale, scale :: 2 * scale] / (2 * scale)
+        disparity = scenes.disparity[:, 0, 2 * ratio :: 4 * ratio, 2 * ratio :: 4 * ratio] / (4 * ratio)
         # A crop's error is mostly that of a few unseen pixels. Patches give the rest a gradient that is not drowned.
         return (
-            0.5 * _mean_log(error.mean((1, 2, 3)))
+            0.8 * _mean_log(error.mean((1, 2, 3)))
             + _mean_log(F.avg_pool2d(error, 16 * ratio))
-            + 0.1 * _mean_log(coarse_error)
-            + 0.4 * _mean_log(fetch_error)
+            + 0.05 * _mean_log(coarse_error)
+            + 0.2 * _mean_log(fetch_error)
             + 0.15 * _match_loss(fused.match.logits, disparity)
         )
 

@@ -11,6 +11,7 @@ import onnxruntime as ort
 
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.kernels import KERNELS
+from duolens.runtime.bands import STAGES
 from duolens.runtime.bundle import OUTPUT_NAMES
 from duolens.runtime.errors import BackendError, ModelError
 from duolens.runtime.frames import on_gpu
@@ -20,14 +21,18 @@ from duolens.runtime.workers import Workers
 
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": 0})  # TF32 cannot hold an image or a coordinate
 _CPU = "CPUExecutionProvider"
+_TOO_SMALL_TO_SHARE = ("settle", "gate")
 # Calibration sets this to see the inputs of every graph that its own thread runs.
 observer: ContextVar[Callable[[str, list[np.ndarray]], None] | None] = ContextVar("observer", default=None)
 
 
-def open_session(graph: bytes, sizes: Mapping[str, int], threads: int, *, cuda: bool = False) -> ort.InferenceSession:
+def open_session(
+    graph: bytes, sizes: Mapping[str, int], threads: int, *, cuda: bool = False, plan_memory: bool = False
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.enable_mem_pattern = False  # it adds a second block beside the arena, for each slot
+    # One planned block keeps many small nodes in the cache. For large ones it only doubles the memory.
+    options.enable_mem_pattern, options.enable_mem_reuse = plan_memory, not plan_memory
     # Spinning between runs would take the cores from the kernels and from the application.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     for name, size in sizes.items():
@@ -65,7 +70,8 @@ class _Slot:
         self._backend, self._plan, self._workers = backend, plan, Workers(threads)
         scratch = plan.buffers.keys() - plan.ports - plan.constants.keys()
         self._arrays = {name: np.empty(*plan.buffers[name]) for name in scratch} | plan.constants
-        self._sessions: dict[tuple[str, tuple[Shape, ...]], tuple[ort.InferenceSession, ort.IOBinding]] = {}
+        self._sessions: dict[tuple[str, tuple[Shape, ...], int], ort.InferenceSession] = {}
+        self._bindings: dict[tuple[Run, int], tuple[ort.InferenceSession, ort.IOBinding]] = {}
 
     def run(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         if any(map(on_gpu, (*inputs.values(), *outputs.values()))):
@@ -74,34 +80,53 @@ class _Slot:
         arrays = {**self._arrays, **outputs}
         for step in self._plan.programs[program]:
             if isinstance(step, Copy):
-                source, target = (arrays[name].reshape(-1, self._plan.buffers[name].row_length) for name in step[:2])
-                target[step.window(step.target_at)] = source[step.window(step.source_at)]
+                source, target = self._plan.windows(step, arrays)
+                target[:] = source
             elif step.graph in KERNELS:
                 KERNELS[step.graph](self._workers, *(arrays[name] for name in step.inputs + step.outputs))
             else:
-                self._run_graph(step, arrays)
+                if see := observer.get():
+                    see(step.graph, [arrays[name] for name in step.inputs])
+                splits = self._backend.on_cpu and step.outputs[0] in self._plan.banded
+                bands = len(arrays[step.outputs[0]]) if splits else 1
+                self._workers.run(self._run_bands, bands, bands, step, arrays)
 
-    def _run_graph(self, step: Run, arrays: Mapping[str, np.ndarray]) -> None:
-        backend, key = self._backend, (step.graph, self._plan.shapes(step))
-        if see := observer.get():
-            see(step.graph, [arrays[name] for name in step.inputs])
-        if key not in self._sessions:
-            sizes, graph = backend.bundle.sizes(*key), backend.bundle.graphs[step.graph]
-            session = open_session(graph, sizes, self._workers.threads, cuda=not backend.on_cpu)
-            self._sessions[key] = session, session.io_binding()
-        session, binding = self._sessions[key]
-        for bind, names, buffers in (
-            (binding.bind_input, backend.bundle.manifest.signatures[step.graph], step.inputs),
-            (binding.bind_output, OUTPUT_NAMES, step.outputs),
+    def _run_bands(self, first: int, last: int, bands: int, step: Run, arrays: Mapping[str, np.ndarray]) -> None:
+        names = step.inputs + step.outputs
+        for band in range(first, last):
+            # Ports move between calls, and a GPU's binding holds a copy of its input.
+            if not ((step, band) in self._bindings and self._backend.on_cpu and self._plan.ports.isdisjoint(names)):
+                cut = self._plan.banded if bands > 1 else ()
+                parts = [arrays[name][band : band + 1] if name in cut else arrays[name] for name in names]
+                self._bindings[step, band] = self._bind(step, parts, first, bands)
+            session, binding = self._bindings[step, band]
+            try:
+                session.run_with_iobinding(binding)
+            except RuntimeError as error:
+                raise BackendError(f"ONNX Runtime failed in the graph {step.graph!r}: {error}") from error
+
+    def _bind(
+        self, step: Run, arrays: list[np.ndarray], lane: int, bands: int
+    ) -> tuple[ort.InferenceSession, ort.IOBinding]:
+        """Each lane has a session of its own, which keeps its memory in one core's cache."""
+        bundle, count = self._backend.bundle, len(step.inputs)
+        shapes = tuple(array.shape for array in arrays[:count])
+        if (key := (step.graph, shapes, lane)) not in self._sessions:
+            threads = 1 if step.graph in _TOO_SMALL_TO_SHARE else max(1, self._workers.threads // bands)
+            sizes, graph = bundle.sizes(step.graph, shapes), bundle.graphs[step.graph]
+            options = {"cuda": not self._backend.on_cpu, "plan_memory": step.graph in STAGES}
+            self._sessions[key] = open_session(graph, sizes, threads, **options)
+        binding = self._sessions[key].io_binding()
+        for bind, names, bound in (
+            (binding.bind_input, bundle.manifest.signatures[step.graph], arrays[:count]),
+            (binding.bind_output, OUTPUT_NAMES, arrays[count:]),
         ):
-            for name, array in zip(names, map(arrays.__getitem__, buffers)):
+            for name, array in zip(names, bound):
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        try:
-            session.run_with_iobinding(binding)
-        except RuntimeError as error:
-            raise BackendError(f"ONNX Runtime failed in the graph {step.graph!r}: {error}") from error
+        return self._sessions[key], binding
 
     def close(self) -> None:
         self._workers.close()
+        self._bindings.clear()
         self._sessions.clear()
         self._arrays.clear()

@@ -63,8 +63,8 @@ class _Slot:
         tensors = self._tensors
         for step in self._plan.programs[program]:
             if isinstance(step, Copy):
-                source, target = (tensors[name].view(-1, self._plan.buffers[name].row_length) for name in step[:2])
-                target[step.window(step.target_at)] = source[step.window(step.source_at)].clone()
+                source, target = self._plan.windows(step, tensors)
+                target.copy_(source.clone())
             else:
                 results = self._backend.modules[step.graph](*(tensors[name] for name in step.inputs))
                 for name, result in zip(step.outputs, results):

@@ -175,7 +175,7 @@ class _Slot:
         copy = self._driver.Memcpy2D()
         copy.set_src_device(addresses[step.source])
         copy.set_dst_device(addresses[step.target])
-        copy.src_pitch, copy.dst_pitch = source.row_length * item, target.row_length * item
+        copy.src_pitch, copy.dst_pitch = step.row_length(source) * item, step.row_length(target) * item
         copy.src_y, copy.src_x_in_bytes = step.source_at[0], step.source_at[1] * item
         copy.dst_y, copy.dst_x_in_bytes = step.target_at[0], step.target_at[1] * item
         copy.height, copy.width_in_bytes = step.size[0], step.size[1] * item
