@@ -16,7 +16,7 @@ def shift_view(view: Tensor, disparity: Tensor) -> Tensor:
     columns = positions(view.shape[3], view)
     source = (columns - disparity).clamp_min(0).minimum(columns[-1] - 1e-3)
     before = source.detach().floor()
-    index = before.int().expand_as(view)
+    index = before.long().expand_as(view)
     left, right = view.gather(3, index), view.roll(-1, 3).gather(3, index)
     return left + (right - left) * (source - before)
 

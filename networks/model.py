@@ -73,7 +73,8 @@ class Model(nn.Module):
             )
             fusion = Fusion if architecture.family == "banded" else FusionV1
             self.fusion = fusion(architecture.fusion_width, thorough=architecture.denoises_chroma)
-            self.upsample, self.gate = Paint(), Gate(self.fusion.evidence_planes, self.fusion.cues)
+            self.upsample = Paint()
+            self.gate = Gate(self.fusion.evidence_planes, self.fusion.cues, relative=fusion is Fusion)
         self.fallback = Fallback(architecture.fallback_width)
 
     @property

@@ -9,7 +9,7 @@ from duolens.runtime.rig import Rig
 from duolens.runtime.sources import open_source
 from duolens.runtime.stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "Calibration",

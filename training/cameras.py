@@ -13,6 +13,7 @@ from duolens.networks.layers import mosaic, smooth, unit_positions
 from duolens.networks.resample import shrink, spread_mosaic
 from duolens.training.draws import add_noise, below, between, chance, per_image
 
+COLOR_NOISE = (0.005, 0.095)
 RGGB_SITES = torch.tensor([[[1.0, 0], [0, 0]], [[0, 0.5], [0.5, 0]], [[0, 0], [0, 1]]])
 
 
@@ -41,7 +42,7 @@ def shoot_twins(left: Tensor, right: Tensor, color_noise: Tensor | float) -> Sho
     return Shots(add_noise(to_ycbcr(left)[:, :1].clamp_min(0), 0.01), add_noise(right, color_noise))
 
 
-def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.3) -> Shots:
+def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.3, color_noise: Tensor | None = None) -> Shots:
     """Random cameras, of which some differ as real ones do."""
     gray, right = to_ycbcr(left)[:, :1].clamp_min(0), right.clone()
     for index in range(len(left)):
@@ -52,8 +53,7 @@ def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.3) -> Shots:
                 right[index] = smooth(right[index][None])[0]
         elif chance(0.15):  # twins still choose their own exposures
             right[index] = (right[index] * between(0.95, 1.05)).clamp_max(1)
-    color_noise = (per_image(left, -0.01, 0.045) + per_image(left, 0.01, 0.055)).clamp_min(0.003)
-    color_noise *= per_image(left, 0.15, 2).clamp_max(1)  # large frames shrink more than crops do, and keep less noise
+    color_noise = per_image(left, *COLOR_NOISE) if color_noise is None else color_noise
     return Shots(add_noise(gray, per_image(left, 0.006, 0.014)), add_noise(right, color_noise))
 
 
@@ -66,19 +66,18 @@ def _other_mono_camera(rgb: Tensor) -> Tensor:
 
 
 def with_false_color(rgb: Tensor) -> Tensor:
-    """As a camera with a sharp lens and crude processing would record it: demosaicking and the lens leave fringes."""
+    """As a camera with a sharp lens and crude processing would record it: soft, and with fringes along edges."""
     height, width = rgb.shape[2:]
-    rgb = ((rgb + between(0, 1.5) * (rgb - smooth(rgb))) * between(1, 2.2) - between(0, 0.25)).clamp(0, 1)
     # The picture is resampled after demosaicking, so the fringes have any size and phase.
-    size = [round(side * between(0.65, 1.1) / 2) * 2 for side in (height, width)]
+    size = [round(side * between(0.55, 1) / 2) * 2 for side in (height, width)]
     sensed = F.interpolate(rgb, size, mode="bilinear")
-    fringes = (spread_mosaic(mosaic(sensed), RGGB_SITES.to(rgb.device)) - sensed) * between(0.2, 1.6)
+    fringes = (spread_mosaic(mosaic(sensed), RGGB_SITES.to(rgb.device)) - sensed) * between(0.3, 2.5)
     for channel in (0, 2):
         for axis in (1, 2):
             fringes[:, channel] += (sensed[:, channel].roll(1, axis) - sensed[:, channel]) * between(-0.9, 0.9) ** 3
     fringes = to_ycbcr(F.interpolate(fringes, (height, width), mode="bicubic"))
-    fringes[:, 0] *= between(0, 0.6)
-    return (rgb + to_rgb(fringes)).clamp(0, 1)
+    fringes[:, 0] *= between(0, 0.3)
+    return (rgb.lerp(smooth(rgb), between(0, 1)) + to_rgb(fringes)).clamp(0, 1)
 
 
 def narrow_view(color: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,15 +15,15 @@ from duolens.networks.model import Model
 from duolens.networks.paper.upsample import rough_chroma
 from duolens.networks.resample import Paint
 from duolens.runtime.spec import SAMPLE_SIDE, sample_starts
-from duolens.training.cameras import Shots, box, narrow_view, shoot, shoot_twins, with_false_color
+from duolens.training.cameras import COLOR_NOISE, Shots, box, narrow_view, shoot, shoot_twins, with_false_color
 from duolens.training.data import Corpus
-from duolens.training.draws import add_noise, below, between, chance, pick, quantize
+from duolens.training.draws import add_noise, below, between, chance, per_image, pick, quantize
 from duolens.training.loop import Task
 from duolens.training.losses import decibels, squared_error
 from duolens.training.scenes import draw_scenes
 
 FAULTS = ("other moment", "bent rig", "too near", "wrong side", "blocked colour", "dark mono", "equal grays")
-FAULT_SHARE = 0.45
+FAULT_SHARE = 0.35
 # RGB PSNR under which a frame should be refused. A sound capture gets the benefit of the doubt.
 RUINED = {"fault": 30.0, "sound": 23.0}
 REMEMBERED = 3000
@@ -31,10 +31,11 @@ REMEMBERED = 3000
 
 class Example(NamedTuple):
     evidence: Tensor
-    samples: Tensor
+    samples: Tensor  # of the mono camera's view, as the colour camera would shoot it, so that errors have a place
     cell: Tensor  # its first element
     coarse_error: Tensor  # squared, of chroma, for each region that the gate scores
-    fine_error: Tensor
+    fine_error: Tensor  # likewise, for each 8×8 block of the samples
+    psnr: Tensor
     refuse: Tensor  # for each of the gate's reasons: 1, 0, or NaN where it does not matter
     is_sound: Tensor
 
@@ -60,16 +61,18 @@ class GateTask(Task):
         return -self._loss(self._validation).item()
 
     def _loss(self, examples: list[Example]) -> Tensor:
-        evidence, samples, cells, coarse_error, fine_error, refuse, is_sound = map(torch.cat, zip(*examples))
+        evidence, samples, cells, coarse_error, fine_error, psnr, refuse, is_sound = map(torch.cat, zip(*examples))
+        weight = 0.15 * self.is_learned + is_sound
         if isinstance(self.network, Gate):
-            verdict, log_error, fine_guess = self.network.assess(evidence, samples, cells[None, :, None, None, None])
-            fine_miss = F.smooth_l1_loss((fine_guess[:, 0] + 1e-5).log(), (fine_error + 1e-5).log(), reduction="none")
-            loss = 0.3 * F.smooth_l1_loss(log_error, coarse_error.clamp_min(1e-6).log()) + (fine_miss * is_sound).mean()
+            verdict, log_coarse, log_fine = self.network.assess(evidence, samples, cells[None, :, None, None, None])
+            # Regions' errors have so long a tail that their deviance makes every score too low.
+            loss = 0.3 * F.smooth_l1_loss(log_coarse, coarse_error.clamp_min(1e-6).log())
+            loss = loss + (_deviance(F.avg_pool2d(log_fine.exp(), 2), fine_error) * is_sound).mean()
         else:
             verdict, loss = self.network(evidence, samples, cells), evidence.new_zeros(())
-        miss = F.smooth_l1_loss(verdict[:, 0], decibels(coarse_error.mean((1, 2, 3)) + fine_error), reduction="none")
+        miss = F.smooth_l1_loss(verdict[:, 0], psnr, reduction="none")
         wrong = F.binary_cross_entropy_with_logits(verdict[:, 1:], refuse.nan_to_num(), reduction="none")
-        return loss + 0.5 * (miss * (0.15 * self.is_learned + is_sound)).mean() + 2 * (wrong * ~refuse.isnan()).mean()
+        return loss + 0.5 * (miss * weight).mean() + 2 * (wrong * ~refuse.isnan()).mean()
 
     @torch.no_grad()
     def _example(self, corpus: Corpus) -> Example:
@@ -78,10 +81,13 @@ class GateTask(Task):
         height, width = (144, 240) if self.is_learned else (64, 80)
         scenes = draw_scenes(corpus, 1, height * ratio, width * ratio, int(width * ratio * between(0.08, 0.3)))
         fault = pick(FAULTS) if chance(FAULT_SHARE) else None
-        shots, truth = _faulty_shots(corpus, scenes.left, scenes.right, fault, twins=not self.is_learned)
+        noise = per_image(scenes.left, *COLOR_NOISE)
+        shots, truth = _faulty_shots(corpus, scenes.left, scenes.right, fault, noise, twins=not self.is_learned)
+        in_line = Shots(shots.mono, add_noise(truth, noise))
 
         cell = box(ratio, truth.device)
-        shots = shots.through_mosaic() if chance(0.25) else shots
+        if chance(0.25):
+            shots, in_line = shots.through_mosaic(), in_line.through_mosaic()
         mono, color, valid = shots.working_views(cell, 1)
         if self.is_learned and chance(0.08):
             color, valid = narrow_view(color)
@@ -91,10 +97,13 @@ class GateTask(Task):
         else:  # the coarse-to-fine network costs a hundred times more, and rescues no frame
             image = to_rgb(torch.cat([shots.mono, rough_chroma(coefficients, cell)], 1))
         error = to_ycbcr(image - truth)[:, 1:]
-        coarse = F.avg_pool2d(error, 2 * ratio).square().mean(1, keepdim=True)
-        fine = (error.square().mean() - coarse.mean()).clamp_min(0)[None]
+        means = F.avg_pool2d(error, 2 * ratio)
+        coarse, fine = (
+            part.square().mean(1, keepdim=True) for part in (means, error - F.interpolate(means, error.shape[2:]))
+        )
         ruined = float(
-            decibels(squared_error(image, truth) - 2 * fine * (fault is None)) < RUINED["fault" if fault else "sound"]
+            decibels(squared_error(image, truth) - 2 * fine.mean() * (fault is None))
+            < RUINED["fault" if fault else "sound"]
         )
         first_reason = fault == ("dark mono" if self.is_learned else "equal grays")
         ignored = float("nan")
@@ -106,15 +115,25 @@ class GateTask(Task):
             [start + step for start in sample_starts(side) for step in range(SAMPLE_SIDE)] for side in truth.shape[2:]
         )
         labels = truth.new_tensor([refuse]), truth.new_tensor([fault is None])
-        return Example(evidence, shots.color[:, :, rows][..., columns], cell[:1], regions, fine, *labels)
+        samples, fine = (planes[:, :, rows][..., columns] for planes in (in_line.color, fine))
+        psnr = decibels(error.square().mean((1, 2, 3)))
+        return Example(evidence, samples, cell[:1], regions, F.avg_pool2d(fine, 8), psnr, *labels)
+
+
+def _deviance(guess: Tensor, error: Tensor) -> Tensor:
+    """The gamma deviance of each example. It is least for the mean error, where a loss on logarithms aims lower."""
+    excess = (error + 2e-5) / (guess + 2e-5)
+    return (excess - excess.log() - 1).mean((1, 2, 3))
 
 
 def _faulty_shots(
-    corpus: Corpus, left: Tensor, right: Tensor, fault: str | None, *, twins: bool
+    corpus: Corpus, left: Tensor, right: Tensor, fault: str | None, noise: Tensor, *, twins: bool
 ) -> tuple[Shots, Tensor]:
     height, width = left.shape[2:]
+    if chance(0.35):  # harsh light, with and without false colour, or the gate would take one for the other
+        left, right = (torch.cat([left, right]) * between(1, 2.2) - between(0, 0.3)).clamp(0, 1).split(1)
     if chance(0.35):
-        left, right = with_false_color(torch.cat([left, right])).split(1)
+        left, right = with_false_color(left), with_false_color(right)
     if fault == "other moment":
         right = draw_scenes(corpus, 1, height, width, 8).right
     elif fault == "bent rig":
@@ -127,7 +146,7 @@ def _faulty_shots(
         right = right * between(0.01, 0.08)
     elif fault == "equal grays":
         left, right = (_equal_grays(view) for view in (left, right))
-    shots = shoot_twins(left, right, between(0.02, 0.08)) if twins else shoot(left, right, 0.2)
+    shots = shoot_twins(left, right, noise) if twins else shoot(left, right, 0.2, noise)
     if fault == "dark mono":
         dimmed = shots.mono * between(0.005, 0.06)
         shots = shots._replace(mono=add_noise(dimmed, 0.01) if chance(0.5) else quantize(dimmed - 0.5 / 255))

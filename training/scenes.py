@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from duolens.training.data import Corpus, at_least, crop
 from duolens.training.draws import below, between, chance, per_image, pick, recolor
 
-REAL_SHARE = 0.6
+REAL_SHARE = 0.45
 
 
 class Scenes(NamedTuple):

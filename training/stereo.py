@@ -47,12 +47,12 @@ class FusionTask(Task):
         self.corpus, self.sizing = corpus, sizing
 
     def loss(self) -> Tensor:
-        ratio = pick([1, 1, 2, 2, 2, 4, 4])
+        ratio = pick([1, 1, 1, 2, 2, 2, 4])
         count, height, width, reach = CROPS[ratio]
         count *= self.corpus.batch_scale
         scenes = draw_scenes(self.corpus, count, height * ratio, width * ratio, (reach - 8) * ratio)
         shots, cell = shoot(scenes.left, scenes.right), box(ratio, self.corpus.device)
-        mono, color, valid = (shots.through_mosaic() if chance(0.3) else shots).working_views(cell, 1)
+        mono, color, valid = (shots.through_mosaic() if chance(0.4) else shots).working_views(cell, 1)
         if chance(0.08):
             color, valid = narrow_view(color)
         return self.score(self.network.fuse(mono, color, valid, torch.zeros(reach), cell), scenes, shots, cell)
