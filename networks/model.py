@@ -34,7 +34,7 @@ class Architecture:
     demosaics_thoroughly: bool = False
 
 
-_FAST = Architecture("banded", Sizing(42_000, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
+_FAST = Architecture("banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
 ARCHITECTURES = {
     "fast": _FAST,
     "quality": replace(
@@ -50,8 +50,8 @@ ARCHITECTURES = {
 }
 # A plain state dict does not say what it is, so it is also tried against the models of format 1.
 EARLIER_ARCHITECTURES = [
-    replace(known, family="duolens", sizing=replace(known.sizing, multiple=32), demosaics_thoroughly=False)
-    for known in (ARCHITECTURES["fast"], ARCHITECTURES["quality"])
+    replace(ARCHITECTURES[name], family="duolens", sizing=Sizing(pixels, 1, 32), demosaics_thoroughly=False)
+    for name, pixels in (("fast", 58_000), ("quality", 230_000))
 ]
 
 

@@ -28,6 +28,7 @@ from duolens.runtime.bundle import Bundle
 from duolens.runtime.engines import EngineBuilder
 from duolens.runtime.graph_rules import check_graph
 from duolens.runtime.images import write_image
+from duolens.sample import sample_capture
 from duolens.weights import MODELS, SHIPPED, find_weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -64,8 +65,9 @@ def test_shipped_bundles_hold_their_checkpoints_weights(model, shot):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_files_of_every_version_give_the_picture_that_they_gave(shot, version, tmp_path):
+def test_files_of_every_version_give_the_picture_that_they_gave(version, tmp_path):
     """A stored bundle's graphs cannot drift, so it is the witness for the checkpoint that it was made from."""
+    shot = sample_capture((480, 400), bayer=False)  # the two versions shrink this size differently
     checkpoint = FIXTURES / f"checkpoint-v{version}.safetensors"
     torch.save(load_file(checkpoint), tmp_path / "plain.pt")
     expected = duolens.fuse(shot.mono, shot.color, FIXTURES / f"bundle-v{version}.duolens")
