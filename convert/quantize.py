@@ -24,6 +24,8 @@ from duolens.runtime.errors import DuolensError
 from duolens.runtime.graph_rules import check_graph
 
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
+# Eight bits drown the faint texture by which plain surfaces are matched, and the captures may hold none to show it.
+ALWAYS_FLOAT = ("matcher.local", "matcher.coarse.0.0", "matcher.describe")
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation
 
 
@@ -88,9 +90,9 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
             graphs[graph] = transplant(exact[graph], rounded[graph], names).SerializeToString()
         return Bundle(reference.manifest, graphs)
 
-    in_float: list[LayerCost] = []
+    in_float = [cost for cost in costs if cost.layer.endswith(ALWAYS_FLOAT)]
     for path in PATHS[::-1]:  # the demosaicker first, because a model may use it on the fused path too
-        candidates = [cost for cost in costs if GRAPH_PATHS[cost.graph] == path]
+        candidates = [cost for cost in costs if GRAPH_PATHS[cost.graph] == path and cost not in in_float]
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))
         in_float.extend(_fewest(candidates, lambda layers: with_float(in_float + layers), fits))
     bundle = with_float(in_float)
