@@ -74,9 +74,8 @@ def _patch(feed: Feed, random: np.random.Generator) -> Feed:
 def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], feeds: Mapping[str, list[Feed]]) -> list[LayerCost]:
     """The layers of the `deployed` graphs, the most harmful first. The gate's show as changed decisions instead."""
     costs = []
-    for graph in (
-        name for name in feeds if name != "gate" and deployed.get(name) not in (None, reference.graphs[name])
-    ):
+    changed = {name for name, data in deployed.items() if data != reference.graphs.get(name)} - {"gate"}
+    for graph in (name for name in feeds if name in changed):
         exact, rounded = (onnx.load_from_string(graphs[graph]) for graphs in (reference.graphs, deployed))
         pictures = _viewer(reference, graph, feeds)
         expected = pictures(exact)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.fusion import Fused, FusionParts
+from duolens.networks.fusion import FusionParts
 from duolens.networks.matcher import BEHIND
 from duolens.networks.resample import Paint, shrink
 from duolens.runtime.spec import Sizing
@@ -18,7 +18,7 @@ from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, squared_error
-from duolens.training.scenes import Scenes, draw_scenes
+from duolens.training.scenes import draw_scenes
 
 # By ratio: how many crops, then their height, width and reach at working size. That is about a band's size.
 CROPS = {1: (4, 112, 296, 112), 2: (3, 104, 288, 112), 4: (2, 96, 168, 56)}
@@ -55,10 +55,8 @@ class FusionTask(Task):
         mono, color, valid = (shots.through_mosaic() if chance(0.4) else shots).working_views(cell, 1)
         if chance(0.08):
             color, valid = narrow_view(color)
-        return self.score(self.network.fuse(mono, color, valid, torch.zeros(reach), cell), scenes, shots, cell)
+        fused = self.network.fuse(mono, color, valid, torch.zeros(reach), cell)
 
-    def score(self, fused: Fused, scenes: Scenes, shots: Shots, cell: Tensor) -> Tensor:
-        ratio = len(cell)
         error = (Paint()(shots.mono, fused.coefficients, cell) - scenes.left).square().mean(1, keepdim=True)
         truth = to_ycbcr(shrink(scenes.left, cell, 1))
         coarse_error = squared_error(fused.coarse_chroma, F.avg_pool2d(truth[:, 1:], 8))
