@@ -72,6 +72,15 @@ def test_two_processes_under_torchrun(cli, train, tmp_path):
     assert 1e-5 < (one - two).abs().max() < 0.05  # the same start, and twice the data
 
 
+def test_training_leaves_no_thread_of_its_process_group(train):
+    """One that outlives the interpreter aborts the process, now and then, after all the work is done."""
+    threads = "print(*(name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')))"
+    program = f"import pathlib, sys, duolens.cli as cli; assert not cli.run(sys.argv[1:]); {threads}"
+    group = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, "-c", program, *train("run", "--part", "demosaic", "--steps", 1)]
+    assert "gloo" not in subprocess.check_output(command, text=True, timeout=300, env=os.environ | group)
+
+
 def test_a_widened_model_starts_where_the_narrow_one_ended(shot, tmp_path):
     from duolens.networks.checkpoint import save_checkpoint
     from duolens.networks.model import ARCHITECTURES, Model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -113,6 +114,8 @@ def _device() -> Iterator[torch.device]:
         torch.backends.cudnn.benchmark = True
     joins = "WORLD_SIZE" in os.environ and not distributed.is_initialized()
     if joins:
+        # Optimizers import this. After the group is made, it would keep the group's threads alive to abort the exit.
+        importlib.import_module("torch._dynamo")
         distributed.init_process_group("nccl" if has_gpu else "gloo")
     try:
         yield device
