@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import cv2
 import numpy as np
 
 from duolens.runtime.backends.onnx_runtime import open_session
-from duolens.runtime.bundle import Signature
+from duolens.runtime.bands import STAGES, UNIT
+from duolens.runtime.bundle import Bundle, Signature
 from duolens.runtime.curves import CURVES
 from duolens.runtime.errors import ModelError
 from duolens.runtime.formats import yuv_matrix
@@ -19,7 +20,7 @@ def _sizes(**sizes: int) -> dict[str, int]:
 
 
 # Traced at one size and checked at another, which catches a size frozen into a graph.
-TRACE_SIZES = _sizes(rows=128, columns=192, height=64, width=96, ratio=2, reach=24, planes=3, bands=2, band=64)
+TRACE_SIZES = _sizes(rows=128, columns=192, height=64, width=96, ratio=2, reach=24, planes=3, bands=2, band=56)
 CHECK_SIZES = _sizes(rows=96, columns=384, height=32, width=128, ratio=3, reach=32, planes=2, bands=3, band=24)
 
 
@@ -40,7 +41,7 @@ def example_inputs(inputs_of_graph: Signature, sizes: dict[str, int]) -> dict[st
                 "valid": np.ones(shape),
                 "cell": np.full(shape, 1 / shape[0]),
                 "kept": np.arange(shape[0]),
-                "rows": np.arange(shape[-1]) + np.zeros(shape),
+                "rows": np.arange(shape[-1]) + UNIT * (np.indices(shape)[0] % 2),
                 "curve": np.array(CURVES["srgb"]),
                 "matrix": yuv_matrix("bt709", "limited")[:, : shape[-1]],
             }.get(name, np.random.default_rng(0).random(shape))
@@ -55,8 +56,22 @@ def _texture(planes: int, height: int, width: int) -> np.ndarray:
     return 0.1 + 0.5 * gray + 0.3 * np.array(tints)
 
 
-def run_example(graph: bytes, signature: Signature) -> list[np.ndarray]:
-    return open_session(graph, {}, 1).run(None, example_inputs(signature, CHECK_SIZES))
+def run_graph(graph: bytes, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    return open_session(graph, {}, 1).run(None, inputs)
+
+
+def examples(bundle: Bundle) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """Each graph's name with inputs to check it on.
+
+    A stage of fusion gets what the stages before it gave. On made-up planes, rounding would decide the tone's fit.
+    """
+    passed_on: dict[str, np.ndarray] = {}
+    for name, signature in bundle.manifest.signatures.items():
+        inputs = example_inputs(signature, CHECK_SIZES)
+        if name in STAGES:
+            inputs |= {planes: passed_on[planes] for planes in inputs.keys() & passed_on.keys()}
+            passed_on.update(zip(STAGES[name], run_graph(bundle.graphs[name], inputs)))
+        yield name, inputs
 
 
 def check_outputs(name: str, found: Iterable[np.ndarray], expected: Iterable[np.ndarray], tolerance: float) -> None:

@@ -11,7 +11,7 @@ import onnx
 import torch
 
 from duolens.calibration.layers import LAYER_PREFIX
-from duolens.convert.checks import CHECK_SIZES, TRACE_SIZES, check_outputs, example_inputs, run_example
+from duolens.convert.checks import TRACE_SIZES, check_outputs, example_inputs, examples, run_graph
 from duolens.networks.graphs import Graph, graphs
 from duolens.networks.layers import Conv
 from duolens.networks.model import Model
@@ -38,14 +38,16 @@ def export(model: Model, source: str) -> Bundle:
             proto = _trace(graph)
             check_graph(proto, name)
             exported[name] = proto.SerializeToString()
-            expected = [output.numpy() for output in graph(*_example(graph, CHECK_SIZES))]
-            check_outputs(name, run_example(exported[name], graph.inputs), expected, TOLERANCE)
-    signatures = {name: graph.inputs for name, graph in reference.items()}
-    return Bundle(Manifest("fp32", source, weights_digest(model), model.spec, signatures), exported)
+        signatures = {name: graph.inputs for name, graph in reference.items()}
+        bundle = Bundle(Manifest("fp32", source, weights_digest(model), model.spec, signatures), exported)
+        for name, inputs in examples(bundle):
+            expected = [output.numpy() for output in reference[name](*map(torch.from_numpy, inputs.values()))]
+            check_outputs(name, run_graph(exported[name], inputs), expected, TOLERANCE)
+    return bundle
 
 
 def _trace(graph: Graph) -> onnx.ModelProto:
-    inputs, file = _example(graph, TRACE_SIZES), io.BytesIO()
+    inputs, file = _example(graph), io.BytesIO()
     torch.onnx.export(
         graph.eval(),
         inputs,
@@ -86,7 +88,7 @@ def _name_layers(proto: onnx.ModelProto, graph: Graph) -> None:
         for name, layer in graph.named_modules()
         if isinstance(layer, torch.nn.Conv2d)
     ]
-    graph(*_example(graph, TRACE_SIZES))
+    graph(*_example(graph))
     for hook in hooks:
         hook.remove()
     nodes = [node for node in proto.graph.node if node.op_type == "Conv" and len(node.input) == 3]
@@ -96,5 +98,5 @@ def _name_layers(proto: onnx.ModelProto, graph: Graph) -> None:
             node.name = LAYER_PREFIX + name.removeprefix("network.")
 
 
-def _example(graph: Graph, sizes: dict[str, int]) -> tuple[torch.Tensor, ...]:
-    return tuple(map(torch.from_numpy, example_inputs(graph.inputs, sizes).values()))
+def _example(graph: Graph) -> tuple[torch.Tensor, ...]:
+    return tuple(map(torch.from_numpy, example_inputs(graph.inputs, TRACE_SIZES).values()))

@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from duolens.calibration.layers import is_layer, prune
-from duolens.convert.checks import check_outputs, run_example
+from duolens.convert.checks import check_outputs, examples, run_graph
 from duolens.runtime.bundle import Bundle
 
 TOLERANCE = 2e-2
@@ -17,12 +17,11 @@ TOLERANCE = 2e-2
 
 def halve_bundle(bundle: Bundle) -> Bundle:
     graphs = dict(bundle.graphs)
-    for name, signature in bundle.manifest.signatures.items():
+    for name, inputs in examples(bundle):
         model = onnx.load_from_string(graphs[name])
         if any(map(is_layer, model.graph.node)):
             graphs[name] = to_half(model).SerializeToString()
-            expected = run_example(bundle.graphs[name], signature)
-            check_outputs(name, run_example(graphs[name], signature), expected, TOLERANCE)
+            check_outputs(name, run_graph(graphs[name], inputs), run_graph(bundle.graphs[name], inputs), TOLERANCE)
     return Bundle(replace(bundle.manifest, precision="fp16"), graphs)
 
 
