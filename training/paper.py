@@ -12,6 +12,7 @@ from duolens.networks.layers import positions
 from duolens.networks.matcher import row_correlation
 from duolens.networks.model import Model
 from duolens.networks.paper.colorize import CONFIDENT, Colorizer
+from duolens.networks.paper.propagation import affinities, apply_stencil, propagate
 from duolens.networks.paper.upsample import CoarseToFine, rough_chroma
 from duolens.networks.resample import enlarge, shrink
 from duolens.training.cameras import Shots, box, shoot_twins
@@ -24,12 +25,25 @@ from duolens.training.stereo import validation_shots, working_inputs
 
 SAME_COLOR = 2 / 255
 REACH = 24
-FILL_REGRET = 1.5  # what leaving a pixel to propagation costs, on the scale of the other regrets
 
 
 def _twin_scenes(corpus: Corpus, count: int, height: int, width: int, ratio: int) -> tuple[Scenes, Shots]:
     scenes = draw_scenes(corpus, count, height * ratio, width * ratio, (REACH - 2) * ratio)
     return scenes, shoot_twins(scenes.left, scenes.right, per_image(scenes.left, 0.02, 0.08))
+
+
+def _regret(distance: Tensor) -> Tensor:
+    return (1 + (distance * (255 / 8)).square()).log()
+
+
+@torch.no_grad()
+def _left_to_neighbours(mono: Tensor, candidates: Tensor, similarity: Tensor) -> Tensor:
+    """About the chroma that each pixel would get from propagation, if it gave up its own match."""
+    confidence, best = similarity[:, None].max(4, keepdim=True)
+    matched = candidates.gather(4, best.expand(-1, 2, -1, -1, -1))[..., 0]
+    known = (confidence[..., 0] >= CONFIDENT) & (torch.rand_like(mono) < 0.75)
+    gray, values, known = (x.expand_as(matched).flatten(0, 1)[:, None] for x in (mono, matched, known.float()))
+    return apply_stencil(affinities(gray), propagate(gray, values, known, cycles=4)).view(matched.shape)
 
 
 class SimilarityTask(Task):
@@ -45,14 +59,15 @@ class SimilarityTask(Task):
         self.corpus, self.sizing, self.published = corpus, model.architecture.sizing, published
 
     def loss(self) -> Tensor:
-        ratio = pick([2, 3, 5])
-        scenes, shots = _twin_scenes(self.corpus, 4 * self.corpus.batch_scale, 32, 80, ratio)
+        ratio = pick([2, 3, 4])
+        scenes, shots = _twin_scenes(self.corpus, 4 * self.corpus.batch_scale, 48, 80, ratio)
         cell = box(ratio, self.corpus.device)
         mono, color, _ = shots.working_views(cell, 1)
         similarity = row_correlation(*self.network.describe(mono, to_ycbcr(color)[:, :1]), REACH)
-        left, right = (to_ycbcr(shrink(view, cell, 1)) for view in scenes[:2])
+        truth, right = (to_ycbcr(shrink(view, cell, 1))[:, 1:] for view in scenes[:2])
         source = positions(80, mono)[:, None] + positions(REACH, mono) - (REACH - 1)
-        distance = (left[:, 1:, :, :, None] - right[:, 1:, :, source.clamp_min(0).long()]).square().sum(1).sqrt()
+        candidates = right[..., source.clamp_min(0).long()]
+        distance = (truth[..., None] - candidates).square().sum(1).sqrt()
         same, different = (distance < SAME_COLOR) & (source >= 0), (distance >= SAME_COLOR) & (source >= 0)
         errors = [
             ((similarity - label).square() * pairs).sum(3) / pairs.sum(3).clamp_min(1)
@@ -61,10 +76,11 @@ class SimilarityTask(Task):
         loss = errors[0].mean() + errors[1].mean()
         if self.published:
             return loss
-        # Only the best match is used, so the loss also asks that its colour be right, or its confidence low.
+        # Only the best match is used, so the loss also asks that its colour be right, or else that propagation's be.
         choice = torch.softmax(torch.cat([similarity, torch.full_like(similarity[..., :1], CONFIDENT)], 3) * 30, 3)
-        regret = (1 + (distance / SAME_COLOR).square()).log().masked_fill(source < 0, 5)
-        return 0.3 * loss + (choice[..., :-1] * regret).sum(3).mean() + FILL_REGRET * choice[..., -1].mean()
+        by_filling = (truth - _left_to_neighbours(mono, candidates, similarity)).square().sum(1).sqrt()
+        regrets = [_regret(distance).masked_fill(source < 0, 4), _regret(by_filling)[..., None] + 0.05]
+        return 0.05 * loss + (choice * torch.cat(regrets, 3)).sum(3).mean()
 
     def validate(self) -> float:
         def colorize(shots: Shots) -> Tensor:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from duolens.networks.layers import mosaic
+from duolens.networks.color import to_rgb, to_ycbcr
+from duolens.networks.layers import mosaic, smooth
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.networks.restore import Fallback
 from duolens.training.data import Corpus, crop
 from duolens.training.draws import add_noise, chance, per_image, pick, quantize, recolor
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, root_error
+
+SOFT_CHROMA_SHARE = 0.25
 
 
 def patches(corpus: Corpus, count: int, side: int) -> Tensor:
@@ -26,6 +29,15 @@ def patches(corpus: Corpus, count: int, side: int) -> Tensor:
     return quantize(torch.stack(batch))
 
 
+def with_soft_chroma(images: Tensor) -> Tensor:
+    """Some of `images` as sharp lenses see scenes of little coloured detail: crisper in luma, softer in chroma."""
+    ycbcr = to_ycbcr(images)
+    soft = smooth(ycbcr)
+    luma = ycbcr[:, :1].lerp(soft[:, :1], per_image(images, -0.7, 0))
+    changed = quantize(to_rgb(torch.cat([luma, smooth(soft[:, 1:]) * per_image(images, 0.5, 1)], 1)))
+    return torch.where(per_image(images, 0, 1) < SOFT_CHROMA_SHARE, changed, images)
+
+
 def validation_photos(corpus: Corpus, side: int = 256) -> list[Tensor]:
     return [crop(photo, side, side)[None].float() / 255 for photo in corpus.held_out.photos]
 
@@ -36,7 +48,7 @@ class DemosaicTask(Task):
         self.corpus = corpus
 
     def loss(self) -> Tensor:
-        truth = patches(self.corpus, 10, 64)
+        truth = with_soft_chroma(patches(self.corpus, 10, 64))
         return root_error(self.network(mosaic(truth)), truth, border_weight=0.3)
 
     def validate(self) -> float:
@@ -50,7 +62,7 @@ class TwoStageDemosaicTask(DemosaicTask):
     network: TwoStageDemosaic
 
     def loss(self) -> Tensor:
-        truth = patches(self.corpus, 16, 32)
+        truth = with_soft_chroma(patches(self.corpus, 10, 40))
         green, rgb = self.network.stages(mosaic(truth))
         return root_error(rgb, truth, border_weight=0.3) + 0.2 * root_error(green, truth[:, 1:2], border_weight=0.3)
 

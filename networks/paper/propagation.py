@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from duolens.networks.layers import constant, double, halve
 
 LEVELS = 4
-CYCLES = 18
 LEAST_VARIANCE = 2e-5
 LEAST_AFFINITY = 1e-2  # no pixel is cut off entirely, so the system stays well conditioned
 
@@ -37,7 +36,7 @@ def _neighbours(x: Tensor) -> Tensor:
     return F.conv2d(x, constant(_window, x.device), padding=1)
 
 
-def _apply(stencil: Tensor, x: Tensor) -> Tensor:
+def apply_stencil(stencil: Tensor, x: Tensor) -> Tensor:
     return (stencil * _neighbours(x)).sum(1, keepdim=True)
 
 
@@ -53,7 +52,7 @@ def affinities(gray: Tensor) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
-def propagate(gray: Tensor, values: Tensor, known: Tensor) -> Tensor:
+def propagate(gray: Tensor, values: Tensor, known: Tensor, cycles: int = 18) -> Tensor:
     """`values` where `known` is 1; elsewhere each pixel is the weighted mean of its neighbours. All (B, 1, H, W).
 
     The sides must divide by 16. Each V-cycle gives one search direction of a generalized conjugate residual method.
@@ -62,16 +61,16 @@ def propagate(gray: Tensor, values: Tensor, known: Tensor) -> Tensor:
     rows = (constant(_centre, gray.device) - affinities(gray)) * free
     mean = _dot(values, known) / (_dot(known, known) + 1e-6)
     solution = values * known + mean * free
-    residual = -_apply(rows, solution)
+    residual = -apply_stencil(rows, solution)
     stencils = [rows * _neighbours(free)]
     for _ in range(LEVELS):
         stencils.append(F.conv2d(stencils[-1], constant(_coarsening, gray.device), stride=2))
     levels = [(stencil, 0.9 / (stencil[:, 4:5] + 1e-6)) for stencil in stencils]
     steps: list[Tensor] = []
     effects: list[Tensor] = []
-    for _ in range(CYCLES):
+    for _ in range(cycles):
         step = _cycle(levels, residual) * free
-        effect = _apply(stencils[0], step)
+        effect = apply_stencil(stencils[0], step)
         if steps:
             earlier_steps, earlier_effects = torch.cat(steps, 1), torch.cat(effects, 1)
             overlap = _dot(earlier_effects, effect)
@@ -93,7 +92,7 @@ def _cycle(levels: list[tuple[Tensor, Tensor]], residual: Tensor) -> Tensor:
     (stencil, damping), *coarser = levels
     x = residual * damping
     if coarser:
-        x = x + 1.4 * double(_cycle(coarser, halve(residual - _apply(stencil, x))))
+        x = x + 1.4 * double(_cycle(coarser, halve(residual - apply_stencil(stencil, x))))
     for _ in range(2 if coarser else 4):
-        x = x + (residual - _apply(stencil, x)) * damping
+        x = x + (residual - apply_stencil(stencil, x)) * damping
     return x
