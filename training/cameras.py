@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth, unit_positions
 from duolens.networks.resample import shrink, spread_mosaic
-from duolens.training.draws import add_noise, below, between, chance, per_image
+from duolens.training.draws import add_noise, below, between, chance, per_image, pick
 
 COLOR_NOISE = (0.005, 0.095)
 RGGB_SITES = torch.tensor([[[1.0, 0], [0, 0]], [[0, 0.5], [0.5, 0]], [[0, 0], [0, 1]]])
@@ -42,7 +42,7 @@ def shoot_twins(left: Tensor, right: Tensor, color_noise: Tensor | float) -> Sho
     return Shots(add_noise(to_ycbcr(left)[:, :1].clamp_min(0), 0.01), add_noise(right, color_noise))
 
 
-def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.3, color_noise: Tensor | None = None) -> Shots:
+def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.35, color_noise: Tensor | None = None) -> Shots:
     """Random cameras, of which some differ as real ones do."""
     gray, right = to_ycbcr(left)[:, :1].clamp_min(0), right.clone()
     for index in range(len(left)):
@@ -65,19 +65,40 @@ def _other_mono_camera(rgb: Tensor) -> Tensor:
     return (exposure * (1 - between(-0.03, 0.13) * radius) * gray ** between(0.7, 1.25)).clamp_max(1)
 
 
-def with_false_color(rgb: Tensor) -> Tensor:
-    """As a camera with a sharp lens and crude processing would record it: soft, and with fringes along edges."""
-    height, width = rgb.shape[2:]
-    # The picture is resampled after demosaicking, so the fringes have any size and phase.
-    size = [round(side * between(0.55, 1) / 2) * 2 for side in (height, width)]
-    sensed = F.interpolate(rgb, size, mode="bilinear")
-    fringes = (spread_mosaic(mosaic(sensed), RGGB_SITES.to(rgb.device)) - sensed) * between(0.3, 2.5)
-    for channel in (0, 2):
-        for axis in (1, 2):
-            fringes[:, channel] += (sensed[:, channel].roll(1, axis) - sensed[:, channel]) * between(-0.9, 0.9) ** 3
-    fringes = to_ycbcr(F.interpolate(fringes, (height, width), mode="bicubic"))
+def harshly_recorded(left: Tensor, right: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Harsh light and false colour, each by its own chance, or a network would take one for the other."""
+    if chance(share):
+        left, right = (torch.cat([left, right]) * between(1, 2.6) - between(0, 0.4)).clamp_min(0).split(1)
+    if chance(share):
+        return _with_false_color(left), _with_false_color(right)
+    return left.clamp_max(1), right.clamp_max(1)
+
+
+def _with_false_color(rgb: Tensor) -> Tensor:
+    """As a camera with a sharp lens and crude processing would record it. Highlights above 1 fringe before clipping."""
+    fringes = to_ycbcr(pick([_mosaic_fringes, _edge_fringes])(rgb))
     fringes[:, 0] *= between(0, 0.3)
-    return (rgb.lerp(smooth(rgb), between(0, 1)) + to_rgb(fringes)).clamp(0, 1)
+    return (rgb.lerp(smooth(rgb), between(0, 1) ** 2) + to_rgb(fringes)).clamp(0, 1)
+
+
+def _mosaic_fringes(rgb: Tensor) -> Tensor:
+    # The picture is resampled after demosaicking, so the fringes have any size and phase.
+    size = [round(side * min(1, between(0.7, 1.2)) / 2) * 2 for side in rgb.shape[2:]]
+    sensed = F.interpolate(rgb, size, mode="bilinear")
+    fringes = (spread_mosaic(mosaic(sensed), RGGB_SITES.to(rgb.device)) - sensed) * between(0.3, 2)
+    return F.interpolate(fringes, rgb.shape[2:], mode="bicubic")
+
+
+def _edge_fringes(rgb: Tensor) -> Tensor:
+    """Each colour's edges are out of place, by an amount that wanders over a few pixels or many."""
+    height, width = rgb.shape[2:]
+    strength, fringes = between(0.1, 0.7), torch.zeros_like(rgb)
+    for axis in (2, 3):
+        along, across = pick([2, 4, 16]), pick([1, 2, 4])
+        size = (height // across, width // along) if axis == 2 else (height // along, width // across)
+        wander = F.interpolate(torch.randn(len(rgb), 3, *size, device=rgb.device), (height, width), mode="bilinear")
+        fringes += (rgb.roll(1, axis) - rgb.roll(-below(2), axis)) * wander * strength
+    return fringes
 
 
 def narrow_view(color: Tensor) -> tuple[Tensor, Tensor]:

@@ -115,7 +115,7 @@ class CoarseToFineTask(Task):
         if self.published:
             batch = crop(pick(self.examples), 256, 512)[None]
         else:
-            batch = torch.stack([crop(pick(self.examples), 48, 48) for _ in range(6 * self.corpus.batch_scale)])
+            batch = torch.stack([crop(pick(self.examples), 64, 64) for _ in range(4 * self.corpus.batch_scale)])
         mono, rough, truth = batch.split([1, 2, 2], 1)
         chroma = self.network.correct(mono, rough)
         return (chroma - truth).square().mean() if self.published else root_error(chroma, truth)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from duolens.networks.layers import smooth
 from duolens.training.data import Corpus, at_least, crop
 from duolens.training.draws import below, between, chance, per_image, pick, recolor
 
@@ -49,10 +50,12 @@ def _real(corpus: Corpus, height: int, width: int, reach: int) -> tuple[Tensor, 
 def _layered(corpus: Corpus, height: int, width: int, reach: int) -> tuple[Tensor, Tensor]:
     """Cut-outs of photos as tilted planes in front of another photo."""
     layers, canvas = 2 + below(3), width + reach
-    photos = torch.stack([_texture(corpus, height, canvas) for _ in range(layers)])
-    outlines = torch.cat([_outline(height, canvas, photos.device) for _ in range(layers)])
-    outlines[0] = 1
-    cutouts = torch.cat([photos / 255, outlines], 1)
+    photos = torch.stack([_texture(corpus, height, canvas) for _ in range(layers)]) / 255
+    outlines = [_silhouette(photo) if chance(0.4) else _blobs(height, canvas, photo.device) for photo in photos[1:]]
+    for photo in photos:
+        if chance(0.15):  # a thing of one colour, with the photo for its shading
+            photo.copy_((photo.mean(0) * between(0.2, 0.75) + 0.25) * (torch.rand_like(photo[:, :1, :1]) * 0.8 + 0.2))
+    cutouts = torch.cat([photos, torch.cat([torch.ones_like(outlines[0]), *outlines])], 1)
 
     nearest = reach * between(0.2, 0.95) ** 2
     centre = (per_image(photos, between(0, 0.7), 1) * nearest).sort(0).values
@@ -79,7 +82,15 @@ def _texture(corpus: Corpus, height: int, width: int) -> Tensor:
     return patch if zoom == 1 else F.interpolate(patch[None], (height, width), mode="bilinear")[0]
 
 
-def _outline(height: int, width: int, device: torch.device) -> Tensor:
+def _silhouette(photo: Tensor) -> Tensor:
+    """The parts of `photo` that lean toward one colour. As with real things, their outline follows its edges."""
+    leaning = torch.randn(1, 3, 1, 1, device=photo.device)
+    field = smooth((F.avg_pool2d(photo[None], pick([2, 4])) * leaning).sum(1, keepdim=True))
+    field = (field - field[..., ::4, ::4].quantile(between(0.55, 0.85))) / (field.std() + 1e-4)
+    return (F.interpolate(field, photo.shape[1:], mode="bilinear") * 12 + 0.5).clamp_(0, 1)
+
+
+def _blobs(height: int, width: int, device: torch.device) -> Tensor:
     """Blobs, or the thin strips between two levels of the same random field."""
     field = torch.randn(1, 1, 2 + below(4), 3 + below(8), device=device)
     field = F.interpolate(field, (height // 8, width // 8), mode="bicubic")

@@ -13,7 +13,7 @@ from duolens.networks.fusion import FusionParts
 from duolens.networks.matcher import BEHIND
 from duolens.networks.resample import Paint, shrink
 from duolens.runtime.spec import Sizing
-from duolens.training.cameras import Shots, box, narrow_view, shoot, shoot_twins
+from duolens.training.cameras import Shots, box, harshly_recorded, narrow_view, shoot, shoot_twins
 from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
 from duolens.training.loop import Task
@@ -51,6 +51,9 @@ class FusionTask(Task):
         count, height, width, reach = CROPS[ratio]
         count *= self.corpus.batch_scale
         scenes = draw_scenes(self.corpus, count, height * ratio, width * ratio, (reach - 8) * ratio)
+        recorded = (harshly_recorded(left[None], right[None], 0.12) for left, right in zip(*scenes[:2]))
+        left, right = map(torch.cat, zip(*recorded))
+        scenes = scenes._replace(left=left, right=right)
         shots, cell = shoot(scenes.left, scenes.right), box(ratio, self.corpus.device)
         mono, color, valid = (shots.through_mosaic() if chance(0.4) else shots).working_views(cell, 1)
         if chance(0.08):
