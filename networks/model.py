@@ -11,7 +11,8 @@ from torch import nn
 from duolens.networks.demosaic import QuadDemosaic
 from duolens.networks.fusion import Fusion, FusionParts
 from duolens.networks.fusion_v1 import FusionV1
-from duolens.networks.gate import Gate
+from duolens.networks.gate import Assessor, Gate
+from duolens.networks.gate_v1 import GateV1
 from duolens.networks.paper.colorize import Colorizer, SymmetryGate
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.networks.paper.upsample import CoarseToFine
@@ -32,6 +33,7 @@ class Architecture:
     demosaic_blocks: Width = 0
     fallback_width: Width = 32
     demosaics_thoroughly: bool = False
+    symmetry_sees_grain: bool = False
 
 
 _FAST = Architecture("banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
@@ -46,35 +48,35 @@ ARCHITECTURES = {
         demosaic_blocks=5,
         demosaics_thoroughly=True,
     ),
-    "paper": Architecture("paper", Sizing(100_000, 5, 16)),
+    "paper": Architecture("paper", Sizing(100_000, 5, 16), symmetry_sees_grain=True),
 }
 # A plain state dict does not say what it is, so it is also tried against the models of format 1.
 EARLIER_ARCHITECTURES = [
     replace(ARCHITECTURES[name], family="duolens", sizing=Sizing(pixels, 1, 32), demosaics_thoroughly=False)
     for name, pixels in (("fast", 58_000), ("quality", 230_000))
-]
+] + [replace(ARCHITECTURES["paper"], symmetry_sees_grain=False)]
 
 
 class Model(nn.Module):
     demosaic: QuadDemosaic | TwoStageDemosaic
     fusion: FusionParts | Colorizer
     upsample: Paint | CoarseToFine
-    gate: Gate | SymmetryGate
+    gate: Assessor
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
         if architecture.family == "paper":
             self.demosaic, self.fusion = TwoStageDemosaic(), Colorizer()
-            self.upsample, self.gate = CoarseToFine(), SymmetryGate()
+            self.upsample, self.gate = CoarseToFine(), SymmetryGate(sees_grain=architecture.symmetry_sees_grain)
         else:
             self.demosaic = QuadDemosaic(
                 architecture.demosaic_width, architecture.demosaic_blocks, thorough=architecture.demosaics_thoroughly
             )
-            fusion = Fusion if architecture.family == "banded" else FusionV1
+            fusion, gate = (Fusion, Gate) if architecture.family == "banded" else (FusionV1, GateV1)
             self.fusion = fusion(architecture.fusion_width, thorough=architecture.denoises_chroma)
             self.upsample = Paint()
-            self.gate = Gate(self.fusion.evidence_planes, self.fusion.cues, relative=fusion is Fusion)
+            self.gate = gate(self.fusion.evidence_planes, self.fusion.cues)
         self.fallback = Fallback(architecture.fallback_width)
 
     @property

@@ -10,7 +10,7 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import duolens
 from duolens import ModelError, Rig
@@ -75,6 +75,19 @@ def test_files_of_every_version_give_the_picture_that_they_gave(version, tmp_pat
     for model in (checkpoint, tmp_path / "plain.pt", convert(checkpoint, tmp_path / "again.duolens")):
         found = duolens.fuse(shot.mono, shot.color, model)
         assert psnr(found.image, expected.image) > 55 and found.score == pytest.approx(expected.score, abs=0.05)
+
+
+def test_a_paper_checkpoint_of_format_1_opens(shot, tmp_path):
+    """Its gate had no network for fine detail, and its header does not mention one."""
+    weights = {name: value for name, value in find_weights("paper").load().state_dict().items() if "grain" not in name}
+    architecture = {"family": "paper", "sizing": {"pixels": 100_000, "least_ratio": 5, "multiple": 16}}
+    header = json.dumps({"format_version": 1, "architecture": architecture})
+    save_file(weights, tmp_path / "old.safetensors", {"duolens": header})
+    torch.save(weights, tmp_path / "old.pt")
+    mono, color = shot.mono[:80, :160], shot.color[:80, :160]
+    expected = duolens.fuse(mono, color, "paper", backend="torch", gate=False).image
+    for name in ("old.safetensors", "old.pt"):
+        assert psnr(duolens.fuse(mono, color, tmp_path / name, backend="torch", gate=False).image, expected) > 55
 
 
 def test_a_wrapped_state_dict_converts(cli, shot, tmp_path):

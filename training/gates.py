@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color import to_rgb, to_ycbcr
-from duolens.networks.gate import Gate
+from duolens.networks.gate import Assessor, RegionGate
 from duolens.networks.model import Model
-from duolens.networks.paper.upsample import rough_chroma
+from duolens.networks.paper.upsample import CoarseToFine, rough_chroma
 from duolens.networks.resample import Paint
 from duolens.runtime.spec import SAMPLE_SIDE, sample_starts
-from duolens.training.cameras import COLOR_NOISE, Shots, box, narrow_view, shoot, shoot_twins, with_false_color
+from duolens.training.cameras import COLOR_NOISE, Shots, box, harshly_recorded, narrow_view, shoot, shoot_twins
 from duolens.training.data import Corpus
 from duolens.training.draws import add_noise, below, between, chance, per_image, pick, quantize
 from duolens.training.loop import Task
@@ -34,7 +34,8 @@ class Example(NamedTuple):
     samples: Tensor  # of the mono camera's view, as the colour camera would shoot it, so that errors have a place
     cell: Tensor  # its first element
     coarse_error: Tensor  # squared, of chroma, for each region that the gate scores
-    fine_error: Tensor  # likewise, for each 8×8 block of the samples
+    fine_error: Tensor  # likewise, of what is finer than two working pixels
+    sampled_error: Tensor  # that fine error, for each 8×8 block of the samples
     psnr: Tensor
     refuse: Tensor  # for each of the gate's reasons: 1, 0, or NaN where it does not matter
     is_sound: Tensor
@@ -43,11 +44,13 @@ class Example(NamedTuple):
 class GateTask(Task):
     """Fusing costs far more than judging, so each example is kept and used many times."""
 
+    network: Assessor
+    rate = 3e-3
+
     def __init__(self, model: Model, corpus: Corpus) -> None:
         super().__init__(model.gate)
         self.model, self.corpus = model, corpus
-        self.is_learned = isinstance(model.gate, Gate)
-        self.rate = 2e-3 if self.is_learned else 2e-2
+        self.is_learned = isinstance(model.gate, RegionGate)
         self.examples: deque[Example] = deque(maxlen=REMEMBERED)
         self._validation: list[Example] = []
 
@@ -61,18 +64,20 @@ class GateTask(Task):
         return -self._loss(self._validation).item()
 
     def _loss(self, examples: list[Example]) -> Tensor:
-        evidence, samples, cells, coarse_error, fine_error, psnr, refuse, is_sound = map(torch.cat, zip(*examples))
-        weight = 0.15 * self.is_learned + is_sound
-        if isinstance(self.network, Gate):
-            verdict, log_coarse, log_fine = self.network.assess(evidence, samples, cells[None, :, None, None, None])
-            # Regions' errors have so long a tail that their deviance makes every score too low.
-            loss = 0.3 * F.smooth_l1_loss(log_coarse, coarse_error.clamp_min(1e-6).log())
-            loss = loss + (_deviance(F.avg_pool2d(log_fine.exp(), 2), fine_error) * is_sound).mean()
-        else:
-            verdict, loss = self.network(evidence, samples, cells), evidence.new_zeros(())
-        miss = F.smooth_l1_loss(verdict[:, 0], psnr, reduction="none")
-        wrong = F.binary_cross_entropy_with_logits(verdict[:, 1:], refuse.nan_to_num(), reduction="none")
-        return loss + 0.5 * (miss * weight).mean() + 2 * (wrong * ~refuse.isnan()).mean()
+        batch = Example(*map(torch.cat, zip(*examples)))
+        found = self.network.assess(batch.evidence, batch.samples, batch.cell[None])
+        miss = F.smooth_l1_loss(found.verdict[:, 0], batch.psnr, reduction="none")
+        wrong = F.binary_cross_entropy_with_logits(found.verdict[:, 1:], batch.refuse.nan_to_num(), reduction="none")
+        if not self.is_learned:  # one threshold cannot part the classes, and a ruined frame costs more than a fallback
+            wrong = wrong * (1 + batch.refuse.nan_to_num())
+        weight = 0.15 * self.is_learned + batch.is_sound
+        loss = 0.5 * (miss * weight).mean() + 2 * (wrong * ~batch.refuse.isnan()).mean()
+        if found.coarse is not None:  # these errors have so long a tail that their deviance makes every score too low
+            loss = loss + 0.3 * F.smooth_l1_loss(found.coarse, batch.coarse_error.clamp_min(1e-6).log())
+        for guess, error in ((found.fine, batch.fine_error), (found.sampled, batch.sampled_error)):
+            if guess is not None:
+                loss = loss + (_deviance(guess.exp(), error) * batch.is_sound).mean()
+        return loss
 
     @torch.no_grad()
     def _example(self, corpus: Corpus) -> Example:
@@ -96,11 +101,7 @@ class GateTask(Task):
             image = Paint()(shots.mono, coefficients, cell).clamp(0, 1)
         else:  # the coarse-to-fine network costs a hundred times more, and rescues no frame
             image = to_rgb(torch.cat([shots.mono, rough_chroma(coefficients, cell)], 1))
-        error = to_ycbcr(image - truth)[:, 1:]
-        means = F.avg_pool2d(error, 2 * ratio)
-        coarse, fine = (
-            part.square().mean(1, keepdim=True) for part in (means, error - F.interpolate(means, error.shape[2:]))
-        )
+        coarse, fine = _errors(to_ycbcr(image - truth)[:, 1:], 2 * ratio)
         ruined = float(
             decibels(squared_error(image, truth) - 2 * fine.mean() * (fault is None))
             < RUINED["fault" if fault else "sound"]
@@ -110,14 +111,38 @@ class GateTask(Task):
         refuse = [ruined, ignored] if first_reason else [ignored if ruined and not self.is_learned else 0, ruined]
         if fault == "equal grays" and not self.is_learned:
             refuse[0] = 1
-        regions = F.adaptive_avg_pool2d(coarse, (evidence.shape[2] // 2, evidence.shape[3] // 2))
-        rows, columns = (
-            [start + step for start in sample_starts(side) for step in range(SAMPLE_SIDE)] for side in truth.shape[2:]
+        sampled = _samples(fine)
+        if isinstance(model.upsample, CoarseToFine) and fault is None:  # the samples show how much detail it mends
+            rough, true = (_samples(to_ycbcr(rgb)[:, 1:]) for rgb in (image, truth))
+            mended = model.upsample.correct(_samples(shots.mono), rough)
+            before, after = (_errors(chroma - true, SAMPLE_SIDE // 2)[1] for chroma in (rough, mended))
+            fine, sampled = fine * (after.mean() / (before.mean() + 1e-9)), after
+        regions = evidence.shape[2] // 2, evidence.shape[3] // 2
+        return Example(
+            evidence,
+            _samples(in_line.color),
+            cell[:1],
+            F.adaptive_avg_pool2d(coarse, regions),
+            F.adaptive_avg_pool2d(fine, regions),
+            F.avg_pool2d(sampled, 8),
+            decibels(coarse.mean() + fine.mean())[None],
+            truth.new_tensor([refuse]),
+            truth.new_tensor([fault is None]),
         )
-        labels = truth.new_tensor([refuse]), truth.new_tensor([fault is None])
-        samples, fine = (planes[:, :, rows][..., columns] for planes in (in_line.color, fine))
-        psnr = decibels(error.square().mean((1, 2, 3)))
-        return Example(evidence, samples, cell[:1], regions, F.avg_pool2d(fine, 8), psnr, *labels)
+
+
+def _errors(difference: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    """Squared: the mean difference in each block, and what remains for each pixel."""
+    means = F.avg_pool2d(difference, block)
+    rest = difference - F.interpolate(means, difference.shape[2:])
+    return means.square().mean(1, keepdim=True), rest.square().mean(1, keepdim=True)
+
+
+def _samples(planes: Tensor) -> Tensor:
+    rows, columns = (
+        [start + step for start in sample_starts(side) for step in range(SAMPLE_SIDE)] for side in planes.shape[2:]
+    )
+    return planes[:, :, rows][..., columns]
 
 
 def _deviance(guess: Tensor, error: Tensor) -> Tensor:
@@ -130,10 +155,7 @@ def _faulty_shots(
     corpus: Corpus, left: Tensor, right: Tensor, fault: str | None, noise: Tensor, *, twins: bool
 ) -> tuple[Shots, Tensor]:
     height, width = left.shape[2:]
-    if chance(0.35):  # harsh light, with and without false colour, or the gate would take one for the other
-        left, right = (torch.cat([left, right]) * between(1, 2.2) - between(0, 0.3)).clamp(0, 1).split(1)
-    if chance(0.35):
-        left, right = with_false_color(left), with_false_color(right)
+    left, right = harshly_recorded(left, right, 0.35)
     if fault == "other moment":
         right = draw_scenes(corpus, 1, height, width, 8).right
     elif fault == "bent rig":

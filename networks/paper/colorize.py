@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from duolens.networks.color import to_ycbcr
+from duolens.networks.gate import Assessment, Assessor, score
+from duolens.networks.grain import Grain, mean_error
 from duolens.networks.layers import blur, positions
 from duolens.networks.matcher import row_correlation
 from duolens.networks.paper.prior import prior_violation
@@ -54,22 +56,30 @@ class Colorizer(nn.Module):
         return colorized, torch.cat([prior_violation(blur(view), span), symmetry_error], 1) * valid
 
 
-class SymmetryGate(nn.Module):
-    """The paper's two thresholds, and the line from symmetry PSNR to true PSNR, are fitted to training data."""
+class SymmetryGate(Assessor):
+    """The paper's two thresholds, and the line from symmetry PSNR to true PSNR, are fitted to training data.
+
+    The symmetry error is taken at 1/5 size, so the score adds that of finer detail where the gate `sees_grain`.
+    """
 
     reasons = (
         "the scene breaks the gray-colour prior: equal grays have different colours",
         "colourizing in the opposite direction failed, so too much is occluded or unmatched",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, *, sees_grain: bool) -> None:
         super().__init__()
+        self.grain = Grain() if sees_grain else None
         self.slopes = nn.Parameter(torch.ones(3))
         self.offsets = nn.Parameter(torch.zeros(3))
 
-    def forward(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Tensor:
+    def assess(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Assessment:
         violation, symmetry_error = evidence.split(1, 1)
         share = (violation > PRIOR_LIMIT).float().mean((2, 3))
-        decibels = -4.3429 * (symmetry_error.mean((2, 3)) + 1e-5).log()
+        decibels = score(symmetry_error.mean((2, 3)) + 1e-5)
         lines = torch.cat([decibels - 38, (share - 0.3) * 20, 33 - decibels], 1) * self.slopes + self.offsets * 5
-        return torch.cat([lines[:, :1] + 35, lines[:, 1:]], 1)
+        predicted, sampled = lines[:, :1] + 35, None
+        if self.grain is not None:
+            sampled = self.grain(samples, cell)[0]
+            predicted = score((predicted / -4.3429).exp() + mean_error(sampled))
+        return Assessment(torch.cat([predicted, lines[:, 1:]], 1), sampled=sampled)
