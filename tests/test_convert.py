@@ -110,7 +110,7 @@ def test_a_checkpoint_cannot_run_code(cli, tmp_path):
 
 def test_unusable_checkpoints_are_named(cli, tmp_path):
     weights = find_weights("fast").load().state_dict()
-    torch.save(weights | {"gate.error.bias": torch.tensor([np.nan])}, tmp_path / "nan.pt")
+    torch.save(weights | {"gate.error.bias": torch.full((2,), np.nan)}, tmp_path / "nan.pt")
     torch.save(weights | {"gate.error.bias": torch.zeros(5)}, tmp_path / "other.pt")
     (tmp_path / "cut.pt").write_bytes((tmp_path / "nan.pt").read_bytes()[:9999])
     (tmp_path / "cut.safetensors").write_bytes((MODELS / "fast.safetensors").read_bytes()[:99999])
