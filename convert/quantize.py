@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from duolens.calibration.captures import Capture
 from duolens.calibration.cost import count_cost
-from duolens.calibration.layers import layer_names, transplant
+from duolens.calibration.layers import LAYER_PREFIX, layer_names, transplant
 from duolens.calibration.sensitivity import Feed, LayerCost, rank_layers, record_inputs
 from duolens.calibration.trials import GRAPH_PATHS, PATHS, run_trial, truth_of
 from duolens.calibration.verification import Limits, check_losses, loss_of
@@ -25,7 +25,7 @@ from duolens.runtime.graph_rules import check_graph
 
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
 # Eight bits drown the faint texture by which plain surfaces are matched, and the captures may hold none to show it.
-ALWAYS_FLOAT = ("matcher.local", "matcher.coarse.0.0", "matcher.describe")
+ALWAYS_FLOAT = f"{LAYER_PREFIX}matcher."
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation
 
 
@@ -90,7 +90,7 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
             graphs[graph] = transplant(exact[graph], rounded[graph], names).SerializeToString()
         return Bundle(reference.manifest, graphs)
 
-    in_float = [cost for cost in costs if cost.layer.endswith(ALWAYS_FLOAT)]
+    in_float = [cost for cost in costs if cost.layer.startswith(ALWAYS_FLOAT)]
     for path in PATHS[::-1]:  # the demosaicker first, because a model may use it on the fused path too
         candidates = [cost for cost in costs if GRAPH_PATHS[cost.graph] == path and cost not in in_float]
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))

@@ -142,7 +142,7 @@ def test_int8_passes_and_reports(cli, int8, stereo_folder, tmp_path):
     assert 40 < found["results"]["fused"]["psnr_to_float"]["mean"] < 100
     assert found["layers"][0]["psnr_to_float"] < found["layers"][-1]["psnr_to_float"]
     rounded = int8_layers(onnx.load_from_string(Bundle.load(int8).graphs["survey"]))
-    assert len(rounded) > 15 and "layer:matcher.context" in rounded and "layer:matcher.describe" not in rounded
+    assert len(rounded) > 10 and not any("matcher" in layer for layer in rounded)
     assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 12
 
 
