@@ -199,4 +199,4 @@ def test_a_real_rig_becomes_a_video_without_fallbacks(cli, data, tmp_path):
     assert "10 frames, 0 of them fallbacks" in done.out
     means = np.array([frame.mean((0, 1)) for frame in decode(tmp_path / "kitti.mp4")])
     camera = np.array([read_image(path).mean((0, 1)) for path in sorted((frames / "color").iterdir())])
-    assert np.abs(np.diff(means - camera, axis=0)).max() < 1.5
+    assert np.abs(np.diff(means - camera, axis=0)).max() < 2  # the flicker that docs/models.md states
