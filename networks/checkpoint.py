@@ -17,7 +17,7 @@ from duolens.networks.model import ARCHITECTURES, EARLIER_ARCHITECTURES, Archite
 from duolens.runtime.errors import ModelError, require
 from duolens.runtime.files import read_bytes, write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**30
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 

@@ -1,4 +1,4 @@
-"""The gate in checkpoints of format 1."""
+"""The gate in checkpoints of formats 1 and 2."""
 
 from __future__ import annotations
 

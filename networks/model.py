@@ -33,10 +33,12 @@ class Architecture:
     demosaic_blocks: Width = 0
     fallback_width: Width = 32
     demosaics_thoroughly: bool = False
-    symmetry_sees_grain: bool = False
+    sees_grain: bool = False  # whether the gate has a `Grain`, as in checkpoints from format 3 on
 
 
-_FAST = Architecture("banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
+_FAST = Architecture(
+    "banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2, sees_grain=True
+)
 ARCHITECTURES = {
     "fast": _FAST,
     "quality": replace(
@@ -48,13 +50,19 @@ ARCHITECTURES = {
         demosaic_blocks=5,
         demosaics_thoroughly=True,
     ),
-    "paper": Architecture("paper", Sizing(100_000, 5, 16), symmetry_sees_grain=True),
+    "paper": Architecture("paper", Sizing(100_000, 5, 16), sees_grain=True),
 }
-# A plain state dict does not say what it is, so it is also tried against the models of format 1.
+_FORMAT_2 = {name: replace(known, sees_grain=False) for name, known in ARCHITECTURES.items()}
+# A plain state dict does not say what it is, so it is also tried against the models of formats 2 and 1.
 EARLIER_ARCHITECTURES = [
-    replace(ARCHITECTURES[name], family="duolens", sizing=Sizing(pixels, 1, 32), demosaics_thoroughly=False)
-    for name, pixels in (("fast", 58_000), ("quality", 230_000))
-] + [replace(ARCHITECTURES["paper"], symmetry_sees_grain=False)]
+    replace(_FORMAT_2["fast"], sizing=Sizing(42_000, 1, 8)),
+    _FORMAT_2["quality"],
+    _FORMAT_2["paper"],
+    *(
+        replace(_FORMAT_2[name], family="duolens", sizing=Sizing(pixels, 1, 32), demosaics_thoroughly=False)
+        for name, pixels in (("fast", 58_000), ("quality", 230_000))
+    ),
+]
 
 
 class Model(nn.Module):
@@ -68,12 +76,13 @@ class Model(nn.Module):
         self.architecture = architecture
         if architecture.family == "paper":
             self.demosaic, self.fusion = TwoStageDemosaic(), Colorizer()
-            self.upsample, self.gate = CoarseToFine(), SymmetryGate(sees_grain=architecture.symmetry_sees_grain)
+            self.upsample, self.gate = CoarseToFine(), SymmetryGate(sees_grain=architecture.sees_grain)
         else:
             self.demosaic = QuadDemosaic(
                 architecture.demosaic_width, architecture.demosaic_blocks, thorough=architecture.demosaics_thoroughly
             )
-            fusion, gate = (Fusion, Gate) if architecture.family == "banded" else (FusionV1, GateV1)
+            fusion = Fusion if architecture.family == "banded" else FusionV1
+            gate = Gate if architecture.sees_grain else GateV1
             self.fusion = fusion(architecture.fusion_width, thorough=architecture.denoises_chroma)
             self.upsample = Paint()
             self.gate = gate(self.fusion.evidence_planes, self.fusion.cues)

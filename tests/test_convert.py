@@ -64,10 +64,10 @@ def test_shipped_bundles_hold_their_checkpoints_weights(model, shot):
     assert psnr(*images) > 48
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_files_of_every_version_give_the_picture_that_they_gave(version, tmp_path):
     """A stored bundle's graphs cannot drift, so it is the witness for the checkpoint that it was made from."""
-    shot = sample_capture((480, 400), bayer=False)  # the two versions shrink this size differently
+    shot = sample_capture((480, 400), bayer=False)  # the versions shrink this size differently
     checkpoint = FIXTURES / f"checkpoint-v{version}.safetensors"
     torch.save(load_file(checkpoint), tmp_path / "plain.pt")
     expected = duolens.fuse(shot.mono, shot.color, FIXTURES / f"bundle-v{version}.duolens")
