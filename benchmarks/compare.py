@@ -17,8 +17,8 @@ from tabulate import tabulate
 
 import duolens
 from duolens.bench import time_calls
-from duolens.calibration.captures import find_scenes, simulated
-from duolens.calibration.metrics import psnr
+from duolens.calibration.evaluation.captures import find_scenes, simulated
+from duolens.calibration.evaluation.metrics import psnr
 from duolens.sample import sample_capture
 
 

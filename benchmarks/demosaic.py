@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 import duolens
 from duolens.bench import time_calls
-from duolens.calibration.simulate import mosaic
+from duolens.calibration.evaluation.simulate import mosaic
 from duolens.sample import sample_capture
 
 

@@ -16,10 +16,10 @@ from tabulate import tabulate
 
 import duolens
 from duolens.bench import time_calls
-from duolens.calibration.captures import find_scenes, load_captures, spread_over
-from duolens.calibration.sensitivity import record_inputs
-from duolens.calibration.trials import PATHS, run_trial, truth_of
-from duolens.calibration.verification import loss_of
+from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+from duolens.calibration.verification.sensitivity import record_inputs
+from duolens.calibration.verification.trials import PATHS, run_trial, truth_of
+from duolens.calibration.verification.verification import loss_of
 from duolens.convert import convert
 from duolens.convert.quantize import Reader
 from duolens.sample import sample_capture

@@ -10,12 +10,12 @@ from pathlib import Path
 import typer
 from tabulate import tabulate
 
-from duolens.runtime.images import write_image
+from duolens.runtime.io.images import write_image
 from duolens.sample import sample_capture
 
 PROBE = """
 import json, sys, time, duolens
-from duolens.runtime.images import read_image
+from duolens.runtime.io.images import read_image
 def seconds(work):
     start = time.perf_counter(); work(); return time.perf_counter() - start
 model, mono, color = sys.argv[1], *map(read_image, sys.argv[2:])

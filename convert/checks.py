@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from duolens.runtime.backends.onnx_runtime import open_session
-from duolens.runtime.bands import STAGES, UNIT
-from duolens.runtime.bundle import Bundle, Signature
-from duolens.runtime.curves import CURVES
 from duolens.runtime.errors import ModelError
-from duolens.runtime.formats import yuv_matrix
+from duolens.runtime.model.bundle import Bundle, Signature
+from duolens.runtime.pixels.curves import CURVES
+from duolens.runtime.pixels.formats import yuv_matrix
+from duolens.runtime.plan.bands import STAGES, UNIT
 
 
 def _sizes(**sizes: int) -> dict[str, int]:

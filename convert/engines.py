@@ -8,10 +8,10 @@ from dataclasses import replace
 from tqdm import tqdm
 
 from duolens.runtime.backends.cuda import Gpu
-from duolens.runtime.bundle import Bundle
-from duolens.runtime.engines import EngineBuilder, import_tensorrt
-from duolens.runtime.planner import GPU_TARGET, plan_pipeline
-from duolens.runtime.rig import Rig
+from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
+from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.plan.planner import GPU_TARGET, plan_pipeline
+from duolens.runtime.rig.rig import Rig
 
 
 def add_engines(bundle: Bundle, rig: Rig, builder: EngineBuilder | None = None, output_format: str = "RGB24") -> Bundle:

@@ -10,13 +10,13 @@ import warnings
 import onnx
 import torch
 
-from duolens.calibration.layers import LAYER_PREFIX
+from duolens.calibration.verification.layers import LAYER_PREFIX
 from duolens.convert.checks import TRACE_SIZES, check_outputs, example_inputs, examples, run_graph
 from duolens.networks.graphs import Graph, graphs
 from duolens.networks.layers import Conv
 from duolens.networks.model import Model
-from duolens.runtime.bundle import OUTPUT_NAMES, Bundle, Manifest
-from duolens.runtime.graph_rules import check_graph
+from duolens.runtime.model.bundle import OUTPUT_NAMES, Bundle, Manifest
+from duolens.runtime.model.graph_rules import check_graph
 
 OPSET = 17
 TOLERANCE = 2e-3

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from duolens.calibration.layers import is_layer, prune
+from duolens.calibration.verification.layers import is_layer, prune
 from duolens.convert.checks import check_outputs, examples, run_graph
-from duolens.runtime.bundle import Bundle
+from duolens.runtime.model.bundle import Bundle
 
 TOLERANCE = 2e-2
 

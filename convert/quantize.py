@@ -13,15 +13,15 @@ import onnx
 from onnxruntime import quantization
 from tqdm import tqdm
 
-from duolens.calibration.captures import Capture
-from duolens.calibration.cost import count_cost
-from duolens.calibration.layers import LAYER_PREFIX, layer_names, transplant
-from duolens.calibration.sensitivity import Feed, LayerCost, rank_layers, record_inputs
-from duolens.calibration.trials import GRAPH_PATHS, PATHS, run_trial, truth_of
-from duolens.calibration.verification import Limits, check_losses, loss_of
-from duolens.runtime.bundle import Bundle
+from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.verification.cost import count_cost
+from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
+from duolens.calibration.verification.sensitivity import Feed, LayerCost, rank_layers, record_inputs
+from duolens.calibration.verification.trials import GRAPH_PATHS, PATHS, run_trial, truth_of
+from duolens.calibration.verification.verification import Limits, check_losses, loss_of
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.graph_rules import check_graph
+from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.model.graph_rules import check_graph
 
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
 # Eight bits drown the faint texture by which plain surfaces are matched, and the captures may hold none to show it.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from duolens.networks.layers import constant
-from duolens.runtime.formats import RGB_TO_YCBCR
+from duolens.runtime.pixels.formats import RGB_TO_YCBCR
 
 
 def _forward() -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from duolens.networks.color import mix, to_ycbcr
-from duolens.networks.fusion import SURVEYED, Fusion
 from duolens.networks.layers import blur, halve, take_rows
 from duolens.networks.model import Model
+from duolens.networks.mono_view.fusion import SURVEYED, Fusion
 from duolens.networks.paper.prior import prior_violation
 from duolens.networks.resample import shrink, spread_mosaic
-from duolens.runtime.bands import UNIT
-from duolens.runtime.spec import SAMPLE_SIDE, SAMPLES
+from duolens.runtime.model.spec import SAMPLE_SIDE, SAMPLES
+from duolens.runtime.plan.bands import UNIT
 
 Outputs = tuple[Tensor, ...]
 

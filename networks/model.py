@@ -9,16 +9,16 @@ from pydantic import Field
 from torch import nn
 
 from duolens.networks.demosaic import QuadDemosaic
-from duolens.networks.fusion import Fusion, FusionParts
-from duolens.networks.fusion_v1 import FusionV1
-from duolens.networks.gate import Assessor, Gate
-from duolens.networks.gate_v1 import GateV1
+from duolens.networks.legacy.fusion_v1 import FusionV1
+from duolens.networks.legacy.gate_v1 import GateV1
+from duolens.networks.mono_view.fusion import Fusion, FusionParts
+from duolens.networks.mono_view.gate import Assessor, Gate
+from duolens.networks.mono_view.restore import Fallback, Restorer
 from duolens.networks.paper.colorize import Colorizer, SymmetryGate
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.networks.paper.upsample import CoarseToFine
 from duolens.networks.resample import Paint
-from duolens.networks.restore import Fallback, Restorer
-from duolens.runtime.spec import Sizing, Spec
+from duolens.runtime.model.spec import Sizing, Spec
 
 Width = Annotated[int, Field(ge=0, le=128)]  # bounded, because a checkpoint's metadata is not trusted
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from duolens.networks.layers import smooth, stretch
-from duolens.runtime.spec import NOISE_CEILING
+from duolens.runtime.model.spec import NOISE_CEILING
 
 
 def shrink(image: Tensor, cell: Tensor, multiple: int) -> Tensor:

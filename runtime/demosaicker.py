@@ -10,9 +10,9 @@ import numpy as np
 from duolens.runtime.backends import Weights, open_backend
 from duolens.runtime.errors import RigError
 from duolens.runtime.pipeline import thread_count
-from duolens.runtime.planner import plan_demosaic
-from duolens.runtime.rig import Rig
-from duolens.runtime.unpack import Unpacker
+from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.plan.planner import plan_demosaic
+from duolens.runtime.rig.rig import Rig
 from duolens.runtime.workers import Workers
 
 

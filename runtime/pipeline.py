@@ -13,14 +13,14 @@ import numpy as np
 
 from duolens.runtime.backends import Slot, Weights, open_backend
 from duolens.runtime.errors import DuolensError, FrameError
-from duolens.runtime.formats import parse_format
-from duolens.runtime.frames import Frame, Result, check_gpu_array, on_gpu
-from duolens.runtime.gate import RECOVERY_FRAMES, Decider, Verdict
-from duolens.runtime.geometry import OPPOSITE
-from duolens.runtime.planner import plan_pipeline
-from duolens.runtime.rig import Rig, Side
-from duolens.runtime.stream import Stream, StreamHooks
-from duolens.runtime.unpack import Unpacker
+from duolens.runtime.pixels.formats import parse_format
+from duolens.runtime.pixels.frames import Frame, Result, check_gpu_array, on_gpu
+from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.plan.planner import plan_pipeline
+from duolens.runtime.rig.geometry import OPPOSITE
+from duolens.runtime.rig.rig import Rig, Side
+from duolens.runtime.stream.gate import RECOVERY_FRAMES, Decider, Verdict
+from duolens.runtime.stream.stream import Stream, StreamHooks
 from duolens.runtime.workers import Workers
 
 GPU_SLOTS = 3  # one frame each in upload, compute and download

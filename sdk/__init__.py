@@ -2,12 +2,12 @@
 
 from duolens.api import Pipeline, demosaic, fuse
 from duolens.runtime.errors import BackendError, DuolensError, FrameError, ModelError, RigError, SourceError
-from duolens.runtime.feed import Feed
-from duolens.runtime.frames import Frame, Result
-from duolens.runtime.lenses import Calibration, Lens
-from duolens.runtime.rig import Rig
-from duolens.runtime.sources import open_source
-from duolens.runtime.stream import Stream
+from duolens.runtime.io.sources import open_source
+from duolens.runtime.pixels.frames import Frame, Result
+from duolens.runtime.rig.lenses import Calibration, Lens
+from duolens.runtime.rig.rig import Rig
+from duolens.runtime.stream.feed import Feed
+from duolens.runtime.stream.stream import Stream
 
 __version__ = "0.2.0"
 __all__ = [

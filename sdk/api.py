@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from duolens.runtime import pipeline, rig_file
+from duolens.runtime import pipeline
 from duolens.runtime.demosaicker import run_demosaic
-from duolens.runtime.frames import Result
-from duolens.runtime.loading import Loaded, check_has_color, infer_rig, load_frame
-from duolens.runtime.rig import Rig
+from duolens.runtime.io.loading import Loaded, check_has_color, infer_rig, load_frame
+from duolens.runtime.pixels.frames import Result
+from duolens.runtime.rig import rig_file
+from duolens.runtime.rig.rig import Rig
 from duolens.weights import ModelLike, find_weights
 
 

@@ -14,13 +14,13 @@ import numpy as np
 import psutil
 
 from duolens.api import Pipeline
-from duolens.calibration.cost import Cost, count_cost
-from duolens.calibration.trials import GRAPH_PATHS
-from duolens.runtime import bands
-from duolens.runtime.bundle import Bundle
-from duolens.runtime.plan import Copy, Plan, Shape, Step
-from duolens.runtime.rig import Rig
-from duolens.runtime.unpack import Unpacker
+from duolens.calibration.verification.cost import Cost, count_cost
+from duolens.calibration.verification.trials import GRAPH_PATHS
+from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.plan import bands
+from duolens.runtime.plan.plan import Copy, Plan, Shape, Step
+from duolens.runtime.rig.rig import Rig
 from duolens.runtime.workers import Workers
 from duolens.weights import ModelLike, find_weights
 

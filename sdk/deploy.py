@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from duolens.api import rig_fields
-from duolens.calibration.audit import verify_bundle
-from duolens.calibration.captures import find_scenes, load_captures, spread_over
-from duolens.calibration.verification import Limits, Verification
-from duolens.runtime.bundle import Bundle, Precision
+from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+from duolens.calibration.verification.audit import verify_bundle
+from duolens.calibration.verification.verification import Limits, Verification
 from duolens.runtime.errors import DuolensError, ModelError, require, unknown
 from duolens.runtime.files import atomic
-from duolens.runtime.rig import Rig
+from duolens.runtime.model.bundle import Bundle, Precision
+from duolens.runtime.rig.rig import Rig
 from duolens.weights import SHIPPED, Checkpoint, ModelLike, find_weights
 
 CALIBRATION_CAPTURES = 16
@@ -42,7 +42,7 @@ def convert(
     if to == "tensorrt":
         if rig is None:
             raise DuolensError("engines are built for one frame size, so --to tensorrt needs --rig.")
-        from duolens.runtime.engines import import_tensorrt
+        from duolens.runtime.backends.engines import import_tensorrt
 
         import_tensorrt()
     require("onnx", "converting")

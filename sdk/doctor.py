@@ -11,7 +11,7 @@ import cv2
 import onnxruntime
 
 from duolens.api import Pipeline
-from duolens.calibration.metrics import psnr
+from duolens.calibration.evaluation.metrics import psnr
 from duolens.runtime.backends import NAMES, has_cuda_driver, open_backend
 from duolens.runtime.errors import DuolensError
 from duolens.sample import sample_capture

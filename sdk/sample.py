@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import cv2
 
-from duolens.calibration.captures import Capture
-from duolens.calibration.simulate import mosaic, simulate
-from duolens.runtime.rig import Rig
+from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.evaluation.simulate import mosaic, simulate
+from duolens.runtime.rig.rig import Rig
 
 CREDIT = "Motorcycle, Middlebury 2014 stereo datasets (Scharstein et al.), as shipped with scikit-image"
 

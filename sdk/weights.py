@@ -7,9 +7,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from duolens.runtime.bundle import Bundle, is_bundle
 from duolens.runtime.errors import ModelError, require, unknown
-from duolens.runtime.spec import Spec
+from duolens.runtime.model.bundle import Bundle, is_bundle
+from duolens.runtime.model.spec import Spec
 
 if TYPE_CHECKING:
     from duolens.networks.model import Model

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from duolens.cli import run
-from duolens.runtime.images import write_image
+from duolens.runtime.io.images import write_image
 from duolens.sample import sample_capture
 
 settings.register_profile(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import duolens
 from duolens import BackendError, Pipeline, Rig
-from duolens.calibration.metrics import psnr
+from duolens.calibration.evaluation.metrics import psnr
 from duolens.convert import convert
 from duolens.convert.checks import CHECK_SIZES, example_inputs
 from duolens.runtime import backends

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from duolens import Pipeline, Rig, SourceError, open_source
-from duolens.calibration.metrics import psnr
+from duolens.calibration.evaluation.metrics import psnr
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 from skimage.metrics import structural_similarity
 
 from duolens import Rig
-from duolens.calibration.metrics import psnr, ssim
-from duolens.calibration.simulate import mosaic
+from duolens.calibration.evaluation.metrics import psnr, ssim
+from duolens.calibration.evaluation.simulate import mosaic
 from duolens.runtime.backends import kernels
-from duolens.runtime.images import read_image, write_image
+from duolens.runtime.io.images import read_image, write_image
 
 ROOT = Path(__file__).parents[1]
 

@@ -15,19 +15,19 @@ from safetensors.torch import load_file, save_file
 import duolens
 from duolens import ModelError, Rig
 from duolens.calibration import verify
-from duolens.calibration.captures import Capture
-from duolens.calibration.layers import int8_layers
-from duolens.calibration.metrics import psnr
-from duolens.calibration.sensitivity import record_inputs
+from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.evaluation.metrics import psnr
+from duolens.calibration.verification.layers import int8_layers
+from duolens.calibration.verification.sensitivity import record_inputs
 from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
 from duolens.convert.quantize import quantizable, quantize_graph
-from duolens.runtime.bundle import Bundle
-from duolens.runtime.engines import EngineBuilder
-from duolens.runtime.graph_rules import check_graph
-from duolens.runtime.images import write_image
+from duolens.runtime.backends.engines import EngineBuilder
+from duolens.runtime.io.images import write_image
+from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.model.graph_rules import check_graph
 from duolens.sample import sample_capture
 from duolens.weights import MODELS, SHIPPED, find_weights
 

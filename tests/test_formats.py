@@ -10,9 +10,9 @@ from PIL import Image
 
 import duolens
 from duolens import FrameError, Pipeline, Rig
-from duolens.calibration.metrics import psnr
-from duolens.runtime.formats import FORMATS, parse_format
-from duolens.runtime.images import read_image, read_rgb
+from duolens.calibration.evaluation.metrics import psnr
+from duolens.runtime.io.images import read_image, read_rgb
+from duolens.runtime.pixels.formats import FORMATS, parse_format
 
 
 def linear(image):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import duolens
 from duolens import FrameError, Pipeline, Rig
-from duolens.calibration.metrics import brightness_bias, chroma_psnr, psnr
-from duolens.calibration.simulate import mosaic
+from duolens.calibration.evaluation.metrics import brightness_bias, chroma_psnr, psnr
+from duolens.calibration.evaluation.simulate import mosaic
 from duolens.sample import sample_capture
 
 MODELS = ["fast", "quality", "paper"]

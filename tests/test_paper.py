@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import duolens
-from duolens.calibration.metrics import chroma_psnr
+from duolens.calibration.evaluation.metrics import chroma_psnr
 from duolens.networks.paper.prior import PATCH, SIMILAR_GRAY, prior_violation
 from duolens.networks.paper.propagation import affinities, propagate
 

@@ -8,8 +8,8 @@ import pytest
 
 import duolens
 from duolens import Calibration, Lens, Rig, RigError
-from duolens.calibration.metrics import chroma_psnr, psnr
-from duolens.runtime.images import read_rgb
+from duolens.calibration.evaluation.metrics import chroma_psnr, psnr
+from duolens.runtime.io.images import read_rgb
 from duolens.sample import sample_capture
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import duolens
 from duolens import Feed, Frame, FrameError, Pipeline, Rig, SourceError
-from duolens.calibration.metrics import psnr
-from duolens.runtime.gate import RECOVERY_FRAMES
-from duolens.runtime.images import read_image, write_image
+from duolens.calibration.evaluation.metrics import psnr
+from duolens.runtime.io.images import read_image, write_image
+from duolens.runtime.stream.gate import RECOVERY_FRAMES
 
 MONO, COLOR = np.full((64, 64), 120, np.uint8), np.full((64, 64, 3), 120, np.uint8)
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import duolens
-from duolens.calibration.metrics import psnr
+from duolens.calibration.evaluation.metrics import psnr
 from duolens.training import grow
 from duolens.weights import MODELS, find_weights
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from duolens.calibration.captures import Scene, find_scenes, read_stereo
+from duolens.calibration.evaluation.captures import Scene, find_scenes, read_stereo
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.images import IMAGE_SUFFIXES, list_frames, read_rgb
+from duolens.runtime.io.images import IMAGE_SUFFIXES, list_frames, read_rgb
 from duolens.training.draws import below
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth
+from duolens.networks.mono_view.restore import Fallback
 from duolens.networks.paper.demosaic import TwoStageDemosaic
-from duolens.networks.restore import Fallback
 from duolens.training.data import Corpus, crop
 from duolens.training.draws import add_noise, chance, per_image, pick, quantize, recolor
 from duolens.training.loop import Task

@@ -15,17 +15,17 @@ from safetensors.torch import load_file
 from torch import distributed
 
 from duolens.networks.checkpoint import save_checkpoint
-from duolens.networks.fusion import FusionParts
 from duolens.networks.model import Architecture, Model
+from duolens.networks.mono_view.fusion import FusionParts
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.runtime.errors import DuolensError, unknown
 from duolens.runtime.files import write_bytes
 from duolens.training.data import Corpus
-from duolens.training.gates import GateTask
 from duolens.training.loop import Schedule, Task, fit
-from duolens.training.paper import CoarseToFineTask, SimilarityTask
+from duolens.training.mono_view.gates import GateTask
+from duolens.training.mono_view.paper import CoarseToFineTask, SimilarityTask
+from duolens.training.mono_view.stereo import FusionTask
 from duolens.training.photos import DemosaicTask, FallbackTask, PublishedDemosaicTask, TwoStageDemosaicTask
-from duolens.training.stereo import FusionTask
 
 # In the order that they depend on each other, with their shares of the time.
 PARTS = {"fusion": 10, "upsample": 4, "gate": 1, "demosaic": 4, "fallback": 1}

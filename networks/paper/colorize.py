@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.gate import Assessment, Assessor, score
-from duolens.networks.grain import Grain, mean_error
 from duolens.networks.layers import blur, positions
-from duolens.networks.matcher import row_correlation
+from duolens.networks.mono_view.gate import Assessment, Assessor, score
+from duolens.networks.mono_view.grain import Grain, mean_error
+from duolens.networks.mono_view.matcher import row_correlation
 from duolens.networks.paper.prior import prior_violation
 from duolens.networks.paper.propagation import propagate
 from duolens.networks.paper.resnet import resnet

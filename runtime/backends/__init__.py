@@ -7,11 +7,11 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from duolens.runtime.bundle import Bundle
 from duolens.runtime.errors import BackendError, unknown
-from duolens.runtime.plan import Plan
-from duolens.runtime.planner import Target
-from duolens.runtime.spec import Spec
+from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.model.spec import Spec
+from duolens.runtime.plan.plan import Plan
+from duolens.runtime.plan.planner import Target
 
 _MODULES = {"tensorrt": "tensor_rt", "onnxruntime": "onnx_runtime", "torch": "pytorch"}
 NAMES = tuple(_MODULES)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from duolens.runtime.engines import INSTALL
+from duolens.runtime.backends.engines import INSTALL
 from duolens.runtime.errors import BackendError, require
 
 

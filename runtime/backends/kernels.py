@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from duolens.runtime.backends.paint import paint
-from duolens.runtime.curves import Curve
+from duolens.runtime.pixels.curves import Curve
 from duolens.runtime.workers import Workers, frozen, kernel, to_byte
 
 Array = np.ndarray

@@ -11,12 +11,12 @@ import onnxruntime as ort
 
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.kernels import KERNELS
-from duolens.runtime.bands import STAGES
-from duolens.runtime.bundle import OUTPUT_NAMES
 from duolens.runtime.errors import BackendError, ModelError
-from duolens.runtime.frames import on_gpu
-from duolens.runtime.plan import Copy, Plan, Run, Shape
-from duolens.runtime.planner import GPU_TARGET, Target
+from duolens.runtime.model.bundle import OUTPUT_NAMES
+from duolens.runtime.pixels.frames import on_gpu
+from duolens.runtime.plan.bands import STAGES
+from duolens.runtime.plan.plan import Copy, Plan, Run, Shape
+from duolens.runtime.plan.planner import GPU_TARGET, Target
 from duolens.runtime.workers import Workers
 
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": 0})  # TF32 cannot hold an image or a coordinate

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import void
 from numba.extending import intrinsic
 
-from duolens.runtime.spec import NOISE_CEILING
+from duolens.runtime.model.spec import NOISE_CEILING
 from duolens.runtime.workers import Workers, frozen, kernel, to_byte
 
 Array = np.ndarray

@@ -9,9 +9,9 @@ import numpy as np
 
 from duolens.runtime.backends import Weights
 from duolens.runtime.errors import BackendError, require
-from duolens.runtime.frames import on_gpu
-from duolens.runtime.plan import Copy, Plan
-from duolens.runtime.planner import GPU_TARGET, Target
+from duolens.runtime.pixels.frames import on_gpu
+from duolens.runtime.plan.plan import Copy, Plan
+from duolens.runtime.plan.planner import GPU_TARGET, Target
 
 if TYPE_CHECKING:
     import torch

@@ -11,12 +11,12 @@ import numpy as np
 
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.cuda import CudaGraph, Gpu
-from duolens.runtime.bundle import OUTPUT_NAMES
-from duolens.runtime.engines import EngineBuilder, import_tensorrt
+from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.errors import BackendError, ModelError
-from duolens.runtime.frames import on_gpu
-from duolens.runtime.plan import Copy, Plan, Run, Shape
-from duolens.runtime.planner import GPU_TARGET
+from duolens.runtime.model.bundle import OUTPUT_NAMES
+from duolens.runtime.pixels.frames import on_gpu
+from duolens.runtime.plan.plan import Copy, Plan, Run, Shape
+from duolens.runtime.plan.planner import GPU_TARGET
 
 ALIGNMENT = 256
 

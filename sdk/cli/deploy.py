@@ -59,7 +59,7 @@ def verify(
 ) -> None:
     """Run a bundle beside its float model. Exits 1 past the limits."""
     from duolens import deploy
-    from duolens.calibration.report import write_report
+    from duolens.calibration.verification.report import write_report
     from duolens.runtime.files import atomic
 
     if report:

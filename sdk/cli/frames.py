@@ -11,12 +11,12 @@ from typer import Argument, Option
 
 from duolens import api
 from duolens.cli.options import BackendName, Model, Output, RigFile, Threads, check_not_an_input, parse_size
-from duolens.runtime import sinks
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.images import FRAME_SUFFIXES, check_image_suffix, write_image
-from duolens.runtime.loading import load_frame
-from duolens.runtime.rig import Rig
-from duolens.runtime.sources import FolderSource, VideoSource, check_same_frames, open_source
+from duolens.runtime.io import sinks
+from duolens.runtime.io.images import FRAME_SUFFIXES, check_image_suffix, write_image
+from duolens.runtime.io.loading import load_frame
+from duolens.runtime.io.sources import FolderSource, VideoSource, check_same_frames, open_source
+from duolens.runtime.rig.rig import Rig
 
 Source = Annotated[str, Argument(help="An image, folder, video, /dev/video device or GStreamer pipeline.")]
 Side = Annotated[str | None, Option(help="left, right, top or bottom. By default left or right is worked out.")]

@@ -66,7 +66,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Print PSNR, SSIM, demosaic, upsampling, gate and prior tables for a model."""
-    from duolens.calibration import evaluation
+    from duolens.calibration.evaluation import evaluation
 
     if stereo is None and photos is None:
         raise DuolensError("give --stereo, --photos or both.")

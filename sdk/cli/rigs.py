@@ -8,8 +8,8 @@ from typer import Argument, Option
 from duolens.api import rig_fields
 from duolens.cli.options import Output, check_not_an_input, parse_size
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.rig import Rig
-from duolens.runtime.sources import FolderSource, check_same_frames
+from duolens.runtime.io.sources import FolderSource, check_same_frames
+from duolens.runtime.rig.rig import Rig
 
 
 def calibrate(
@@ -26,14 +26,14 @@ def calibrate(
     check_not_an_input(output, *inputs)
     kept = rig_fields(rig or (output if output.is_file() else None))
     if from_files:
-        from duolens.calibration.importers import import_calibration
+        from duolens.calibration.lenses.importers import import_calibration
 
         calibration, mono, color = import_calibration(inputs, mono, color, parse_size(size, "--size") if size else None)
         outcome = f"mono camera {mono!r}, colour camera {color!r}"
     elif len(inputs) != 2 or board is None:
         raise DuolensError("give MONO_FOLDER COLOR_FOLDER --board 9x6, or --from and calibration files.")
     else:
-        from duolens.calibration.chessboard import calibrate_from_shots
+        from duolens.calibration.lenses.chessboard import calibrate_from_shots
 
         corners, folders = (
             parse_size(board, "--board"),

@@ -10,9 +10,9 @@ from typer import Option
 from duolens.api import Pipeline, rig_fields
 from duolens.cli.options import AsJson, BackendName, Model, RigFile, Threads, parse_size, print_json, print_table
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.images import write_image
-from duolens.runtime.loading import infer_rig, load_frame
-from duolens.runtime.rig import Rig
+from duolens.runtime.io.images import write_image
+from duolens.runtime.io.loading import infer_rig, load_frame
+from duolens.runtime.rig.rig import Rig
 
 
 def demo(
@@ -22,7 +22,7 @@ def demo(
 ) -> None:
     """Fuse a real stereo pair, and write a picture of the result."""
     from duolens.bench import time_calls
-    from duolens.calibration.metrics import psnr
+    from duolens.calibration.evaluation.metrics import psnr
     from duolens.demo import contact_sheet
     from duolens.sample import CREDIT, sample_capture
 

@@ -1,0 +1,1 @@
+"""Captures, simulated cameras, and the scores of a model on them."""

@@ -1,0 +1,1 @@
+"""Lens calibration: from chessboard shots, or from other tools' files."""

@@ -1,0 +1,1 @@
+"""Whether a converted model still gives its float model's pictures."""

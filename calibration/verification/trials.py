@@ -1,0 +1,72 @@
+"""Runs a bundle on a capture, down each of its paths."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.evaluation.simulate import mosaic
+from duolens.runtime.backends import Weights
+from duolens.runtime.demosaicker import run_demosaic
+from duolens.runtime.pipeline import Pipeline
+from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.plan.bands import STAGES
+from duolens.runtime.rig.rig import Rig
+from duolens.runtime.stream.gate import Verdict
+from duolens.runtime.workers import Workers
+
+PATHS = ("fused", "fallback", "demosaic")
+# The graphs with weights, and the path on which each one's errors show.
+GRAPH_PATHS = {
+    **dict.fromkeys(("fusion", *STAGES), "fused"),
+    "upsample": "fused",
+    "gate": "fused",
+    "restore_bayer": "fallback",
+    "restore_rgb": "fallback",
+    "demosaic": "demosaic",
+}
+DEMOSAIC_SIDE = 384  # the demosaicker is local, so the middle of a frame tells as much as all of it
+
+
+@dataclass(frozen=True)
+class Trial:
+    images: dict[str, np.ndarray]
+    verdict: Verdict | None
+
+
+def run_trial(weights: Weights, capture: Capture, paths: Collection[str] = PATHS, backend: str = "auto") -> Trial:
+    images: dict[str, np.ndarray] = {}
+    verdict = None
+    if piped := [path for path in paths if path != "demosaic"]:
+        with Pipeline(capture.rig, weights, backend) as pipeline:
+            verdict, images = pipeline.examine(capture.mono, capture.color, piped)
+    if "demosaic" in paths:
+        images["demosaic"] = run_demosaic(*_raw(capture), weights, backend)
+    return Trial(images, verdict)
+
+
+def truth_of(capture: Capture, path: str) -> np.ndarray | None:
+    if path == "demosaic" and capture.color_truth is not None:
+        return _middle(capture.color_truth)
+    return capture.truth if path == "fused" else capture.color_truth
+
+
+def _raw(capture: Capture) -> tuple[Any, Rig]:
+    """A mosaic for the demosaicker: the rig's own, or one made from the truth or from an RGB frame."""
+    if capture.color_truth is None and capture.rig.color.format.kind == "bayer":
+        return capture.color, capture.rig
+    rgb = capture.color_truth
+    if rgb is None:
+        rgb = Unpacker(capture.rig, capture.rig.color, Workers(1))(capture.color)
+    raw = mosaic(_middle(rgb))
+    return raw, Rig(raw.shape[1], raw.shape[0], "SRGGB8")
+
+
+def _middle(image: np.ndarray) -> np.ndarray:
+    height, width = (min(side, DEMOSAIC_SIDE) // 2 * 2 for side in image.shape[:2])
+    top, left = (len(image) - height) // 2, (image.shape[1] - width) // 2
+    return np.ascontiguousarray(image[top : top + height, left : left + width])

@@ -1,0 +1,1 @@
+"""`fast` and `quality` in the mono camera's view."""

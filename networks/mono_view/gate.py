@@ -1,0 +1,80 @@
+"""The quality gate of `fast` and `quality`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from duolens.networks.layers import Conv, Head, conv_relu
+from duolens.networks.mono_view.grain import Grain, mean_error
+
+WIDTH = 32
+
+
+class Assessment(NamedTuple):
+    """A verdict, and the logarithms of the squared chroma errors that it rests on."""
+
+    verdict: Tensor  # (B, 3): the predicted chroma PSNR, then a logit per reason, where above 0 refuses the frame
+    coarse: Tensor | None = None  # for each region
+    fine: Tensor | None = None  # likewise, of what is finer than two working pixels
+    sampled: Tensor | None = None  # that fine error, for each 8×8 block of the samples
+
+
+class Assessor(nn.Module):
+    reasons: tuple[str, ...]
+
+    def forward(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Tensor:
+        return self.assess(evidence, samples, cell).verdict
+
+    def assess(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Assessment:
+        """`evidence` is fusion's, `samples` are full-size patches of the colour frame, and `cell[0]` is 1 / ratio."""
+        raise NotImplementedError
+
+
+def score(squared_error: Tensor) -> Tensor:
+    return -4.3429 * squared_error.log()
+
+
+class RegionGate(Assessor):
+    """Predicts the error of each region from what fusion saw there, then judges the frame."""
+
+    reasons = (
+        "the mono image is too dark or blocked",
+        "the two cameras do not show the same scene in line, or something is too near",
+    )
+
+    def __init__(self, cues: int) -> None:
+        super().__init__()
+        self.cues = cues
+        self.judge = nn.Sequential(nn.Linear(WIDTH + cues + 1, WIDTH), nn.ReLU(), nn.Linear(WIDTH, len(self.reasons)))
+
+    def verdict(self, evidence: Tensor, features: Tensor, coarse_error: Tensor, fine_error: Tensor) -> Tensor:
+        levels = (evidence[:, -self.cues :].mean((2, 3)) + 1e-3).log() + 1
+        summary = torch.cat([features.float().mean((2, 3)), levels, coarse_error.detach().log() + 8], 1)
+        # ReLU may swallow a NaN, so one in the evidence gets its own way to the score.
+        return torch.cat([score(coarse_error + fine_error) + levels[:, -1:] * 1e-30, self.judge(summary)], 1)
+
+
+class Gate(RegionGate):
+    """The samples tell what kind of fine detail the frame has, and the evidence tells how much of it there is."""
+
+    def __init__(self, planes: int, cues: int) -> None:
+        super().__init__(cues)
+        self.grain = Grain()
+        self.look = Conv(planes, WIDTH, 1)
+        self.by_traits = nn.Linear(Grain.traits, WIDTH)
+        self.local = nn.Sequential(nn.ReLU(), conv_relu(WIDTH, WIDTH, 3, 2), conv_relu(WIDTH, WIDTH, 1))
+        self.error = Head(WIDTH, 2, 1, gain=0.1)
+        self.sampled_share = nn.Parameter(torch.tensor(0.4))
+
+    def assess(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Assessment:
+        sampled, traits = self.grain(samples, cell)
+        bias = self.by_traits(torch.cat([traits[:, :1] + 9, traits[:, 1:]], 1) * 0.3)
+        features = self.local(self.look(evidence) + bias[..., None, None])
+        errors = (self.error(features) - 9).clamp(-16, 0)
+        coarse_error, fine_error = mean_error(errors).split(1, 1)
+        fine_error = fine_error * ((traits[:, :1] - fine_error.log()) * self.sampled_share).exp()
+        verdict = self.verdict(evidence, features, coarse_error, fine_error)
+        return Assessment(verdict, errors[:, :1], errors[:, 1:], sampled)

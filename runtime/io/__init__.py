@@ -1,0 +1,1 @@
+"""Images, video, cameras and sinks."""

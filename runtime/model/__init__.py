@@ -1,0 +1,1 @@
+"""Bundles, and what their manifests say."""

@@ -1,0 +1,1 @@
+"""Pixel formats, frames and curves."""

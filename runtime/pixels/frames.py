@@ -1,0 +1,124 @@
+"""What users hand over as a frame, checked against the rig and seen as rows of bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from duolens.runtime.errors import FrameError
+from duolens.runtime.io.images import to_uint8
+from duolens.runtime.rig.rig import Camera
+
+GRAY_TOLERANCE = 3  # lossy encoders leave this much colour in a gray image
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Frame data with the time of its exposure, in seconds on the cameras' clock."""
+
+    data: Any
+    timestamp: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    image: np.ndarray  # uint8; later frames do not overwrite it. With `out=`, that very array.
+    fused: bool  # False when the gate chose the colour camera's own image
+    reason: str  # why it did, in words; empty for a fused frame
+    score: float  # the predicted chroma PSNR of the fused frame, in dB
+    timestamp: float | None  # of the mono frame
+
+
+def on_gpu(data: Any) -> bool:
+    return hasattr(data, "__cuda_array_interface__")
+
+
+def check_gpu_array(data: Any, shape: tuple[int, ...], name: str) -> None:
+    interface = data.__cuda_array_interface__
+    dense = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    if tuple(interface["shape"]) != shape or interface["typestr"][1:] != "u1":
+        raise FrameError(f"{name} must be uint8 of shape {shape}, not {interface['typestr']} of {interface['shape']}.")
+    if tuple(interface.get("strides") or dense) != dense:
+        raise FrameError(f"{name} is not contiguous in GPU memory.")
+
+
+def is_gray(image: np.ndarray, tolerance: float = 0) -> bool:
+    """Whether an (H, W, 3) image has no colour. A sparse look settles it for most colour images."""
+    for sample in (image[::16, ::16], image):
+        red, green, blue = cv2.split(np.ascontiguousarray(sample))[:3]
+        if max(cv2.norm(green, other, cv2.NORM_INF) for other in (red, blue)) > tolerance:
+            return False
+    return True
+
+
+def gray_channel(image: np.ndarray, camera: Camera) -> np.ndarray:
+    """The one channel of a mono image or a mosaic that was saved as RGB."""
+    if not is_gray(image, GRAY_TOLERANCE):
+        if camera.role == "mono":
+            raise FrameError("the mono frame is a colour image. Are the two frames swapped?")
+        raise FrameError(f"the color frame is an RGB image, but its format is {camera.format.name}, a mosaic.")
+    return cv2.extractChannel(np.ascontiguousarray(image), 1)
+
+
+def byte_rows(data: Any, camera: Camera) -> np.ndarray:
+    """The frame as a uint8 array of one row per line, without padding. Most frames need no copy."""
+    layout = camera.format
+    rows, row_bytes = layout.rows(camera.height), layout.row_bytes(camera.width)
+    array = _as_array(data, camera)
+    if array.ndim == 1:
+        array = _split_rows(np.ascontiguousarray(array).view(np.uint8), camera, rows, row_bytes)
+    else:
+        array = _from_image(array, camera, rows, row_bytes)
+    return array[:, :row_bytes]
+
+
+def _as_array(data: Any, camera: Camera) -> np.ndarray:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return np.frombuffer(data, np.uint8) if memoryview(data).ndim == 1 else np.asarray(data)
+    array = np.asarray(data) if hasattr(data, "__array__") or hasattr(data, "__array_interface__") else None
+    if array is None or array.ndim not in (1, 2, 3) or array.dtype.kind not in "uif":
+        found = type(data).__name__ if array is None else f"{array.dtype} of shape {array.shape}"
+        raise FrameError(f"the {camera.role} frame must be an image array or a byte buffer, not {found}.")
+    return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def _split_rows(flat: np.ndarray, camera: Camera, rows: int, row_bytes: int) -> np.ndarray:
+    stride = camera.stride or row_bytes
+    # With a known stride, the last row's padding may be absent, and a driver may round the buffer up to a page.
+    least, most = (stride * (rows - 1) + row_bytes, stride * rows + 4095) if camera.stride else (stride * rows,) * 2
+    if not least <= flat.size <= most:
+        padded = flat.size > most and flat.size % rows == 0
+        advice = f"set {camera.role}_stride" + (f" (to {flat.size // rows}?)" if padded else "")
+        raise FrameError(
+            f"the {camera.role} frame holds {flat.size:,} bytes, but {camera} needs {stride * rows:,}. "
+            + (f"If its rows are padded, {advice} in the rig file." if flat.size > most else "Is it cut off?")
+        )
+    return np.lib.stride_tricks.as_strided(flat, (rows, row_bytes), (stride, 1))
+
+
+def _from_image(array: np.ndarray, camera: Camera, rows: int, row_bytes: int) -> np.ndarray:
+    layout, role, shape = camera.format, camera.role, array.shape
+    mismatch = f"the {role} frame is {array.dtype} of shape {shape}, but the rig says {camera}."
+    if len(array) != rows or array.size == 0:
+        raise FrameError(mismatch)
+    if layout.bits == 8:
+        array = to_uint8(array)
+    elif array.dtype not in ((np.uint8,) if layout.packed else (np.uint8, np.uint16)):
+        raise FrameError(mismatch)
+    channels = shape[2] if array.ndim == 3 else 1
+    if channels in (3, 4):
+        if layout.kind == "yuv":
+            raise FrameError(mismatch)
+        array = array[..., :3] if layout.kind == "rgb" else gray_channel(array, camera)
+    elif layout.kind == "rgb" and shape[1] == camera.width:
+        raise FrameError(
+            f"the {role} frame has one channel, but its format is {layout.name}. "
+            "Are the two frames swapped? If it is a mosaic, set color_format (such as SRGGB8)."
+        )
+    array = np.ascontiguousarray(array).reshape(rows, -1).view(np.uint8)
+    if array.shape[1] not in (row_bytes, camera.stride):
+        raise FrameError(mismatch)
+    return array

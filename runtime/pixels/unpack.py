@@ -1,0 +1,211 @@
+"""The one place where every sensor format becomes what the graphs read: 8-bit gray, mosaic or RGB."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from duolens.runtime.errors import FrameError
+from duolens.runtime.pixels.curves import CURVES
+from duolens.runtime.pixels.formats import yuv_matrix
+from duolens.runtime.pixels.frames import byte_rows, check_gpu_array, gray_channel, on_gpu
+from duolens.runtime.rig.rig import Camera, Rig
+from duolens.runtime.workers import Workers, kernel, to_byte
+
+TABLE_BITS = 14  # finer than an 8-bit step even in the toe of the sRGB curve
+BALANCE_MEMORY = 0.95  # per frame of a stream
+MAX_GAIN = 4.0
+# Where a row of each format keeps its first Y, U and V, and the bytes from one Y to the next.
+_YUV_LAYOUTS = {"NV12": (0, 0, 1, 1), "YUYV": (0, 1, 3, 2), "UYVY": (1, 0, 2, 2)}
+
+
+def unpacked_shape(camera: Camera) -> tuple[int, ...]:
+    has_channels = camera.role == "color" and camera.format.kind != "bayer"
+    return (camera.height, camera.width, 3) if has_channels else (camera.height, camera.width)
+
+
+class Unpacker:
+    """Unpacks one camera's frames. With `steady`, an estimated white balance changes slowly."""
+
+    def __init__(self, rig: Rig, camera: Camera, workers: Workers, *, steady: bool = False) -> None:
+        self._camera, self._workers, self._steady = camera, workers, steady
+        layout = camera.format
+        self._shape = unpacked_shape(camera)
+        self._buffers: dict[int, np.ndarray] = {}
+        balance = rig.white_balance if layout.kind == "bayer" else None
+        self._estimates_balance = layout.kind == "bayer" and (balance or camera.transfer != "none") in ("auto", True)
+        self._gains = np.array(balance) if isinstance(balance, tuple) else None
+        levels = (layout.bits, camera.black, camera.white, camera.transfer, balance)
+        self._is_ready = levels == (8, 0, 255, "none", None) and layout.kind != "yuv"
+        self._yuv = _yuv_terms(rig)
+        if self._is_ready or layout.kind == "yuv":
+            return
+        dropped_bits = max(0, layout.bits - TABLE_BITS)
+        self._shift = camera.shift + dropped_bits
+        codes = np.arange(2 ** (layout.bits - dropped_bits)) * 2**dropped_bits + (2**dropped_bits - 1) / 2
+        self._linear = ((codes - camera.black) / (camera.white - camera.black)).astype(np.float32)
+        self._site_colors = ["RGB".index(color) for color in layout.order or "GGGG"]
+        self._curve = np.rint(255 * CURVES[camera.transfer].encode(np.linspace(0, 1, 2**TABLE_BITS))).astype(np.uint8)
+        self._tables = self._make_tables()
+
+    def __call__(self, data: Any, slot: int = 0) -> Any:
+        """The unpacked frame. It may lie in a buffer that the next frame of the same `slot` overwrites."""
+        camera, layout = self._camera, self._camera.format
+        if on_gpu(data):
+            if not self._is_ready:
+                raise FrameError(f"frames in GPU memory must be developed 8-bit gray, Bayer or RGB, not {camera}.")
+            check_gpu_array(data, self._shape, f"the {camera.role} frame")
+            return data
+        rows = byte_rows(data, camera)
+        if layout.kind == "rgb" and camera.role == "mono":
+            rows = gray_channel(rows.reshape(camera.height, camera.width, 3), camera)
+        if self._is_ready and rows.flags.c_contiguous:
+            return rows.reshape(self._shape)
+        if slot not in self._buffers:
+            self._buffers[slot] = np.empty(self._shape, np.uint8)
+        out = self._buffers[slot]
+        flat_out = out.reshape(camera.height, -1)
+        if self._is_ready:
+            flat_out[:] = rows
+        elif layout.kind == "yuv":
+            terms = (_YUV_LAYOUTS[layout.name], self._yuv, out.ndim == 3)
+            self._workers.run(_unpack_yuv, camera.height, *_strided(rows), *terms, flat_out)
+        else:
+            self._check_words(rows)
+            if self._estimates_balance:
+                self._follow_balance(rows)
+            self._develop(rows, self._tables, out)
+        return out
+
+    def _develop(self, rows: np.ndarray, tables: np.ndarray, out: np.ndarray) -> None:
+        layout = self._camera.format
+        storage = layout.bits if layout.packed or layout.bits == 8 else 16
+        arguments = (*_strided(rows), storage, self._shift, tables, out)
+        if out.size < 2**18:
+            _unpack_raw(0, len(out), *arguments)
+        else:
+            self._workers.run(_unpack_raw, len(out), *arguments)
+
+    def _check_words(self, rows: np.ndarray) -> None:
+        """A wrong shift would give a white or black picture, so it is an error wherever the data shows it."""
+        camera, bits = self._camera, self._camera.format.bits
+        if bits in (8, 16) or camera.format.packed:
+            return
+        used = int(np.percentile(rows[::64, 1::32], 90)).bit_length() + 8
+        if used > bits + camera.shift:
+            raise FrameError(
+                f"the {camera.role} frame uses {used} bits of each word, but {camera.format.name} with "
+                f"{camera.role}_shift {camera.shift} has {bits + camera.shift}. Jetsons often need {16 - bits}."
+            )
+
+    def _make_tables(self) -> np.ndarray:
+        gains = np.ones(3) if self._gains is None else self._gains
+        # Every colour clips at the same level after its gain, so a blown highlight stays white.
+        scales = (gains / min(1, gains.min()) * (len(self._curve) - 1)).astype(np.float32)
+        steps = (scales[:, None] * self._linear + 0.5).astype(np.int32)
+        return self._curve.take(steps, mode="clip")[self._site_colors]
+
+    def _follow_balance(self, rows: np.ndarray) -> None:
+        """Gray world, on the unclipped quads of a few rows."""
+        tops = np.arange(0, len(rows) - 1, 2 * max(1, len(rows) // 32))
+        sample = np.empty((2 * len(tops), self._camera.width), np.float32)
+        self._develop(rows[np.add.outer(tops, [0, 1]).ravel()], np.tile(self._linear, (4, 1)), sample)
+        sites = np.stack([sample[y::2, x::4] for y in (0, 1) for x in (0, 1)]).reshape(4, -1)
+        sums = sites @ (sites.max(0) < 0.98).astype(np.float32)
+        means = np.bincount(self._site_colors, sums) / (1, 2, 1)
+        if means.min() <= 1e-3 * sites.shape[1] and self._steady and self._gains is not None:
+            return  # a black or blown frame says nothing about the light
+        gains = (max(means[1], 1e-6) / means.clip(1e-6)).clip(1 / MAX_GAIN, MAX_GAIN)
+        if self._steady and self._gains is not None:
+            gains = BALANCE_MEMORY * self._gains + (1 - BALANCE_MEMORY) * gains
+        self._gains = gains
+        self._tables = self._make_tables()
+
+
+def _strided(rows: np.ndarray) -> tuple[np.ndarray, int]:
+    """The rows' memory as one run of bytes, and their stride: one type, so one compiled kernel."""
+    stride = rows.strides[0]
+    length = stride * (len(rows) - 1) + rows.shape[1]
+    return np.lib.stride_tricks.as_strided(rows, (length,), (1,), writeable=False), stride
+
+
+def _yuv_terms(rig: Rig) -> np.ndarray:
+    forward = yuv_matrix(rig.yuv_matrix, rig.yuv_range)
+    (gain, _, red_v), (_, green_u, green_v), (_, blue_u, _) = np.linalg.inv(forward[:, :3])
+    return np.array([gain, 0.5 - forward[0, 3] * gain, red_v, green_u, green_v, blue_u], np.float32)
+
+
+@kernel
+def _unpack_raw(
+    first: int, last: int, data: np.ndarray, stride: int, storage: int, shift: int, tables: np.ndarray, out: np.ndarray
+) -> None:
+    width, top = out.shape[1], np.uint16(tables.shape[1] - 1)
+    codes = np.zeros(width + 4, np.uint16)
+    for y in range(first, last):
+        row, line = data[y * stride :], out[y]
+        if storage == 8:
+            for x in range(width):
+                codes[x] = row[x]
+        elif storage == 16:
+            words = row[: 2 * width].view(np.uint16)
+            for x in range(width):
+                codes[x] = min(np.uint16(words[x] >> np.uint16(shift & 15)), top)
+        elif storage == 10:
+            for group in range((width + 3) // 4):
+                low = row[5 * group + 4]
+                for x in range(4):
+                    codes[4 * group + x] = (row[5 * group + x] << 2) | ((low >> (2 * x)) & 3)
+        else:
+            for group in range((width + 1) // 2):
+                low = row[3 * group + 2]
+                codes[2 * group] = (row[3 * group] << 4) | (low & 15)
+                codes[2 * group + 1] = (row[3 * group + 1] << 4) | (low >> 4)
+        even, odd = tables[2 * (y % 2)], tables[2 * (y % 2) + 1]
+        for pair in range(width // 2):
+            line[2 * pair] = even[codes[2 * pair]]
+            line[2 * pair + 1] = odd[codes[2 * pair + 1]]
+        if width % 2:
+            line[width - 1] = even[codes[width - 1]]
+
+
+@kernel
+def _unpack_yuv(
+    first: int,
+    last: int,
+    data: np.ndarray,
+    stride: int,
+    layout: tuple[int, int, int, int],
+    terms: np.ndarray,
+    in_color: bool,
+    out: np.ndarray,
+) -> None:
+    y_at, u_at, v_at, y_step = layout
+    gain, lift, red_v, green_u, green_v, blue_u = terms[0], terms[1], terms[2], terms[3], terms[4], terms[5]
+    width = out.shape[1] // 3 if in_color else out.shape[1]
+    luma, u, v = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    for y in range(first, last):
+        row, line = data[y * stride + y_at :], out[y]
+        colors = data[(len(out) + y // 2 if y_step == 1 else y) * stride :]
+        us, vs = colors[u_at:], colors[v_at:]
+        # Loops with a literal step vectorize, so each step has its own.
+        if y_step == 1:
+            for x in range(width):
+                luma[x] = np.float32(row[x]) * gain + lift
+            for pair in range(width // 2):
+                u[2 * pair] = u[2 * pair + 1] = np.float32(us[2 * pair]) - np.float32(128)
+                v[2 * pair] = v[2 * pair + 1] = np.float32(vs[2 * pair]) - np.float32(128)
+        else:
+            for x in range(width):
+                luma[x] = np.float32(row[2 * x]) * gain + lift
+            for pair in range(width // 2):
+                u[2 * pair] = u[2 * pair + 1] = np.float32(us[4 * pair]) - np.float32(128)
+                v[2 * pair] = v[2 * pair + 1] = np.float32(vs[4 * pair]) - np.float32(128)
+        if in_color:
+            for x in range(width):
+                line[3 * x] = to_byte(luma[x] + red_v * v[x])
+                line[3 * x + 1] = to_byte(luma[x] + green_u * u[x] + green_v * v[x])
+                line[3 * x + 2] = to_byte(luma[x] + blue_u * u[x])
+        else:
+            for x in range(width):
+                line[x] = to_byte(luma[x])

@@ -1,0 +1,1 @@
+"""Buffers, and the programs that run graphs between them."""

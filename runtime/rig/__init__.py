@@ -1,0 +1,1 @@
+"""The cameras' facts: the rig, its file, lenses and geometry."""

@@ -1,0 +1,1 @@
+"""Feeds, pairing, statistics and the gate's decisions."""

@@ -1,0 +1,1 @@
+"""Scenes and tasks for the mono camera's view."""
