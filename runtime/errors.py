@@ -7,6 +7,9 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+LIKELY_SLIP = 0.7  # the share of letters that two names must have in common
+FEW_CHOICES = 8
+
 
 class DuolensError(Exception):
     """The base of every error that a user can cause."""
@@ -32,12 +35,15 @@ class SourceError(DuolensError):
     """A camera or other frame source that stalled or failed."""
 
 
-def unknown(kind: str, found: object, choices: Iterable[str]) -> str:
-    """The message for a name that is none of `choices`, with the nearest one."""
+def unknown(kind: str, found: object, choices: Iterable[str], *, listed: bool = True) -> str:
+    """The message for a name that is none of `choices`. It suggests one only if the name looks like a slip for it."""
     by_lower = {choice.lower(): choice for choice in choices}
-    nearest = by_lower[difflib.get_close_matches(str(found).lower(), by_lower, 1, 0)[0]]
-    listing = f" Choose from {', '.join(by_lower.values())}." if len(by_lower) <= 8 else ""
-    return f"unknown {kind} {found!r}. Did you mean {nearest!r}?{listing}"
+    message = f"unknown {kind} {found!r}."
+    if nearest := difflib.get_close_matches(str(found).lower(), by_lower, 1, LIKELY_SLIP):
+        message += f" Did you mean {by_lower[nearest[0]]!r}?"
+    if listed and by_lower and (len(by_lower) <= FEW_CHOICES or not nearest):
+        message += f" Choose from {', '.join(by_lower.values())}."
+    return message
 
 
 def require(module: str, purpose: str, fix: str = "Install duolens with its [convert] extra.") -> ModuleType:

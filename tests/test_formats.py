@@ -144,6 +144,46 @@ def test_names_in_any_case():
         parse_format("PGAA")
 
 
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("SRGGB8", "BayerRG8 bayer_rggb8 rggb"),
+        ("SGBRG12", "BayerGB12 MEDIA_BUS_FMT_SGBRG12_1X12 gbrg12le"),
+        ("SRGGB10P", "SRGGB10_CSI2P"),
+        ("GREY", "Mono8 R8 GRAY8"),
+        ("Y10P", "R10_CSI2P"),
+        ("Y12", "Mono12 R12"),
+        ("BGR24", "RGB888 bgr8"),
+        ("UYVY", "YUV422_8_UYVY"),
+    ],
+)
+def test_other_stacks_names(name, others):
+    assert {parse_format(other).name for other in others.split()} == {name}
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("Mono12p", r"Capture Mono12\."),
+        ("BayerRG12Packed", r"Capture BayerRG12\."),
+        ("BayerBG", "top left quad"),
+        ("RGGB_PISP_COMP1", "compressed"),
+        ("SRGGB14P", r"'SRGGB14P'\. docs"),
+        ("NV21", r"'NV21'\. docs"),
+    ],
+)
+def test_a_format_is_never_taken_for_one_that_sounds_like_it(name, advice):
+    with pytest.raises(duolens.RigError, match=advice):
+        parse_format(name)
+
+
+def test_a_mono_sensor_may_announce_a_bayer_format(shot):
+    mono = store(linear(shot.mono), parse_format("Y10"))
+    as_bayer, as_gray = (both_paths(Rig(296, 200, mono_format=name), mono, shot.color) for name in ("RG10", "Y10"))
+    assert np.array_equal(as_bayer["fused"], as_gray["fused"])
+    assert Rig(296, 200, mono_format="SRGGB10").mono.format.fourcc == "RG10"
+
+
 def write_dng(path, codes, extra):
     import tifffile
 

@@ -111,10 +111,9 @@ def _size(data: Any, fields: Mapping[str, Any], role: str) -> tuple[int, int] | 
             f"the {role} frame has shape {tuple(shape)}; it must be (height, width) or (height, width, 3)."
         )
     height, width = shape[:2]
-    if layout.name == "NV12":
-        height = height * 2 // 3
-    elif layout.kind == "yuv" and len(shape) == 2:
-        width //= 2
+    if layout.kind == "yuv" and len(shape) == 2:  # rows of bytes
+        pixels, size = layout.group
+        width, height = width * pixels // size, layout.height_of(height)
     if not MIN_SIDE <= min(width, height) <= max(width, height) <= MAX_SIDE:
         raise FrameError(f"the {role} frame is {width}x{height}; each side must be from {MIN_SIDE} to {MAX_SIDE}.")
     return width, height

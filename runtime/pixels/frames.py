@@ -10,8 +10,10 @@ import numpy as np
 
 from duolens.runtime.errors import FrameError
 from duolens.runtime.io.images import to_uint8
+from duolens.runtime.pixels.rows import strided_rows
 from duolens.runtime.rig.rig import Camera
 
+PAGE_BYTES = 4096
 GRAY_TOLERANCE = 3  # lossy encoders leave this much colour in a gray image
 
 
@@ -65,14 +67,37 @@ def gray_channel(image: np.ndarray, camera: Camera) -> np.ndarray:
 
 def byte_rows(data: Any, camera: Camera) -> np.ndarray:
     """The frame as a uint8 array of one row per line, without padding. Most frames need no copy."""
-    layout = camera.format
-    rows, row_bytes = layout.rows(camera.height), layout.row_bytes(camera.width)
     array = _as_array(data, camera)
-    if array.ndim == 1:
-        array = _split_rows(np.ascontiguousarray(array).view(np.uint8), camera, rows, row_bytes)
+    if array.ndim > 1:
+        return _from_image(array, camera)[:, : camera.row_bytes]
+    rows = strided_rows(np.ascontiguousarray(array), camera, camera.stride or camera.row_bytes)
+    if rows is None or not holds_one_frame(array.nbytes, camera):
+        raise FrameError(length_mismatch(f"the {camera.role} frame", array.nbytes, camera))
+    return rows
+
+
+def holds_one_frame(size: int, camera: Camera) -> bool:
+    if camera.stride is None:
+        return size == camera.rows * camera.row_bytes
+    # The last row's padding may be absent, and a driver may round the buffer up to a page.
+    padded = camera.stride * camera.rows
+    return padded - camera.stride + camera.row_bytes <= size < padded + PAGE_BYTES
+
+
+def length_mismatch(name: str, size: int, camera: Camera) -> str:
+    """The message for `size` bytes that are not one frame, with the likeliest cause."""
+    needed, key = (camera.stride or camera.row_bytes) * camera.rows, f"{camera.role}_stride"
+    frames, rest = divmod(size, needed)
+    stride, ragged = divmod(size, camera.rows)
+    if frames > 1 and not rest:
+        advice = f"That is {frames} frames; give them one by one."
+    elif not ragged and camera.row_bytes <= stride < 2 * camera.row_bytes:
+        advice = f"If its rows are padded, set {key} (to {stride}?) in the rig file."
+    elif not frames:
+        advice = "Is it cut off, or of another size or format?"
     else:
-        array = _from_image(array, camera, rows, row_bytes)
-    return array[:, :row_bytes]
+        advice = f"Check the size and the format; if its rows are padded, set {key}. Or is its last frame cut off?"
+    return f"{name} holds {size:,} bytes, but {camera} needs {needed:,}. {advice}"
 
 
 def _as_array(data: Any, camera: Camera) -> np.ndarray:
@@ -85,22 +110,8 @@ def _as_array(data: Any, camera: Camera) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
 
 
-def _split_rows(flat: np.ndarray, camera: Camera, rows: int, row_bytes: int) -> np.ndarray:
-    stride = camera.stride or row_bytes
-    # With a known stride, the last row's padding may be absent, and a driver may round the buffer up to a page.
-    least, most = (stride * (rows - 1) + row_bytes, stride * rows + 4095) if camera.stride else (stride * rows,) * 2
-    if not least <= flat.size <= most:
-        padded = flat.size > most and flat.size % rows == 0
-        advice = f"set {camera.role}_stride" + (f" (to {flat.size // rows}?)" if padded else "")
-        raise FrameError(
-            f"the {camera.role} frame holds {flat.size:,} bytes, but {camera} needs {stride * rows:,}. "
-            + (f"If its rows are padded, {advice} in the rig file." if flat.size > most else "Is it cut off?")
-        )
-    return np.lib.stride_tricks.as_strided(flat, (rows, row_bytes), (stride, 1))
-
-
-def _from_image(array: np.ndarray, camera: Camera, rows: int, row_bytes: int) -> np.ndarray:
-    layout, role, shape = camera.format, camera.role, array.shape
+def _from_image(array: np.ndarray, camera: Camera) -> np.ndarray:
+    layout, role, shape, rows = camera.format, camera.role, array.shape, camera.rows
     mismatch = f"the {role} frame is {array.dtype} of shape {shape}, but the rig says {camera}."
     if len(array) != rows or array.size == 0:
         raise FrameError(mismatch)
@@ -119,6 +130,6 @@ def _from_image(array: np.ndarray, camera: Camera, rows: int, row_bytes: int) ->
             "Are the two frames swapped? If it is a mosaic, set color_format (such as SRGGB8)."
         )
     array = np.ascontiguousarray(array).reshape(rows, -1).view(np.uint8)
-    if array.shape[1] not in (row_bytes, camera.stride):
+    if array.shape[1] not in (camera.row_bytes, camera.stride):
         raise FrameError(mismatch)
     return array

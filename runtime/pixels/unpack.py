@@ -8,7 +8,7 @@ import numpy as np
 
 from duolens.runtime.errors import FrameError
 from duolens.runtime.pixels.curves import CURVES
-from duolens.runtime.pixels.formats import yuv_matrix
+from duolens.runtime.pixels.formats import Format, yuv_matrix
 from duolens.runtime.pixels.frames import byte_rows, check_gpu_array, gray_channel, on_gpu
 from duolens.runtime.rig.rig import Camera, Rig
 from duolens.runtime.workers import Workers, kernel, to_byte
@@ -16,8 +16,6 @@ from duolens.runtime.workers import Workers, kernel, to_byte
 TABLE_BITS = 14  # finer than an 8-bit step even in the toe of the sRGB curve
 BALANCE_MEMORY = 0.95  # per frame of a stream
 MAX_GAIN = 4.0
-# Where a row of each format keeps its first Y, U and V, and the bytes from one Y to the next.
-_YUV_LAYOUTS = {"NV12": (0, 0, 1, 1), "YUYV": (0, 1, 3, 2), "UYVY": (1, 0, 2, 2)}
 
 
 def unpacked_shape(camera: Camera) -> tuple[int, ...]:
@@ -69,7 +67,7 @@ class Unpacker:
         if self._is_ready:
             flat_out[:] = rows
         elif layout.kind == "yuv":
-            terms = (_YUV_LAYOUTS[layout.name], self._yuv, out.ndim == 3)
+            terms = (_yuv_sites(layout), self._yuv, out.ndim == 3)
             self._workers.run(_unpack_yuv, camera.height, *_strided(rows), *terms, flat_out)
         else:
             self._check_words(rows)
@@ -128,6 +126,17 @@ def _strided(rows: np.ndarray) -> tuple[np.ndarray, int]:
     stride = rows.strides[0]
     length = stride * (len(rows) - 1) + rows.shape[1]
     return np.lib.stride_tricks.as_strided(rows, (length,), (1,), writeable=False), stride
+
+
+def _yuv_sites(layout: Format) -> tuple[int, int, int, int]:
+    """Where its rows keep their first Y, U and V, and the bytes from one Y to the next."""
+    luma, chroma = layout.planes[0], layout.planes[-1]
+    return (
+        luma.samples.index("Y"),
+        chroma.samples.index("U"),
+        chroma.samples.index("V"),
+        len(luma.samples) // luma.pixels,
+    )
 
 
 def _yuv_terms(rig: Rig) -> np.ndarray:

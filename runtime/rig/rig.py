@@ -43,13 +43,22 @@ class Camera:
     def __str__(self) -> str:
         return f"{self.width}x{self.height} {self.format.name}"
 
+    @property
+    def rows(self) -> int:
+        """The rows of bytes in a frame, over all its planes."""
+        return self.format.rows(self.height)
+
+    @property
+    def row_bytes(self) -> int:
+        """The length of a row without its padding."""
+        return self.format.row_bytes(self.width)
+
     def __post_init__(self) -> None:
-        role, kind, bits = self.role, self.format.kind, self.format.bits
-        needs_even_rows = kind == "bayer" or self.format.name == "NV12"
-        if (kind in ("bayer", "yuv") and self.width % 2) or (needs_even_rows and self.height % 2):
+        role, bits = self.role, self.format.bits
+        if not self.format.fits(self.width, self.height):
             raise RigError(f"{self.format.name} needs even sides, but the {role} frame is {self.width}x{self.height}.")
-        if self.stride is not None and self.stride < (least := self.format.row_bytes(self.width)):
-            raise RigError(f"{role}_stride is {self.stride}, but a row of {self} takes {least} bytes.")
+        if self.stride is not None and self.stride < self.row_bytes:
+            raise RigError(f"{role}_stride is {self.stride}, but a row of {self} takes {self.row_bytes} bytes.")
         if self.shift and (self.format.packed or bits == 8 or bits + self.shift > 16):
             raise RigError(f"{role}_shift is {self.shift}, but {self.format.name} has no room for that shift.")
         if not self.black < self.white < 2**bits:
@@ -57,7 +66,7 @@ class Camera:
                 f"{role}_black_level ({self.black:g}) must be under {role}_white_level ({self.white:g}), "
                 f"and that at most {2**bits - 1} for {self.format.name}."
             )
-        if kind in ("rgb", "yuv") and (self.black, self.white, self.transfer) != (0, 255, "none"):
+        if not self.format.is_raw and (self.black, self.white, self.transfer) != (0, 255, "none"):
             raise RigError(f"{role} levels and transfer apply to RAW formats, not to {self.format.name}.")
 
 
@@ -97,8 +106,6 @@ class Rig(Checked):
         if (self.color_width is None) != (self.color_height is None):
             raise RigError("give both color_width and color_height, or neither.")
         mono, color = self.mono, self.color
-        if mono.format.kind == "bayer":
-            raise RigError(f"mono_format is {mono.format.name}, a colour mosaic. Use GREY, Y10, Y12 or Y16.")
         if color.format.kind == "gray":
             raise RigError(f"color_format is {color.format.name}, which has no colour. Is it SRGGB8 or RGB24?")
         if self.white_balance is not None and color.format.kind != "bayer":
@@ -125,7 +132,8 @@ class Rig(Checked):
             getattr(self, f"{role}_{fact}")
             for fact in ("format", "stride", "shift", "black_level", "white_level", "transfer")
         )
-        layout = parse_format(name)
+        # Tegra's driver has no gray formats, so there a mono sensor announces a Bayer one.
+        layout = parse_format(name).as_gray() if role == "mono" else parse_format(name)
         transfer = transfer or ("srgb" if layout.bits > 8 else "none")
         return Camera(role, layout, width, height, stride, shift, black, white or 2**layout.bits - 1, transfer)
 
