@@ -4,14 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 
-# No GIL, so that bands run in parallel; cached, so that only the first start compiles.
-kernel: Any = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+
+class _Kernel:
+    """Stands in for numba's dispatcher, so that a program that calls no kernel never loads numba."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.py_func = function
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from duolens.runtime.compiler import compile_kernel
+
+        return compile_kernel(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets one kernel call another."""
+        return self._dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Marks a function that numba compiles at its first call."""
+    return _Kernel(function)
 
 
 @kernel
