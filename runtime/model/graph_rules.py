@@ -1,75 +1,108 @@
-"""What TensorRT 10.3 cannot build, or builds wrongly. Newer parsers accept more, so they are no check."""
+"""Checks a graph against what TensorRT 10.3 is known to build rightly. Newer parsers accept more, so are no check."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
 from duolens.runtime.errors import ModelError
+from duolens.runtime.model import operators
+from duolens.runtime.model.branches import without_squeeze_branches
 
 MAX_OPSET = 19
 MAX_TOP_K = 3840
-_UNSUPPORTED_OPS = {
-    *("BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Col2Im", "Compress", "ConvInteger", "DFT"),
-    *("Det", "DynamicQuantizeLinear", "MatMulInteger", "MaxUnpool", "QLinearConv", "QLinearMatMul", "Unique"),
-}
-_UNSUPPORTED_TYPES = (TensorProto.UINT16, TensorProto.INT16, TensorProto.UINT32, TensorProto.UINT64)
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+MAX_RANK = 8
+_STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def check_graph(model: onnx.ModelProto, name: str) -> None:
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    """Judges the graph as the engine builder hands it to TensorRT, which is without its squeeze branches."""
+    opset = max(entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS)
     if opset > MAX_OPSET:
         raise ModelError(f"the graph {name!r} has opset {opset}. Past {MAX_OPSET}, TensorRT 10 samples grids wrongly.")
-    facts = _Facts(onnx.shape_inference.infer_shapes(model).graph)
-    for node in model.graph.node:
-        for problem in facts.problems(node):
+    graph = onnx.shape_inference.infer_shapes(without_squeeze_branches(model)).graph
+    rules = _Rules(graph)
+    for node in graph.node:
+        for problem in rules.problems(node):
             raise ModelError(f"TensorRT 10.3 cannot run node {node.name!r} ({node.op_type}) of {name!r}: {problem}.")
 
 
-class _Facts:
+class _Rules:
     def __init__(self, graph: onnx.GraphProto) -> None:
         values = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
-        self.constants = {weight.name: weight for weight in graph.initializer}
-        self.constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
-        self.types = {name: value.elem_type for name, value in values.items()}
-        self.types |= {name: tensor.data_type for name, tensor in self.constants.items()}
+        self.constants = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Constant":
+                self.constants[node.output[0]] = np.asarray(_value(node.attribute[0]))
+            elif node.op_type == "Identity" and node.input[0] in self.constants:  # how torch shares equal weights
+                self.constants[node.output[0]] = self.constants[node.input[0]]
+        self.types = {name: value.elem_type for name, value in values.items() if value.elem_type}
+        self.types |= {weight.name: weight.data_type for weight in graph.initializer}
         self.ranks = {name: len(value.shape.dim) for name, value in values.items() if value.HasField("shape")}
         self.ports = {value.name for value in (*graph.input, *graph.output)}
-        self.dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
 
     def problems(self, node: onnx.NodeProto) -> Iterator[str]:
-        kind, tensors = node.op_type, [name for name in (*node.input, *node.output) if name]
-        attributes = {attribute.name: attribute.i for attribute in node.attribute}
-        if kind in _UNSUPPORTED_OPS or node.domain not in ("", "ai.onnx"):
-            yield "it has no such operator"
-        if kind in ("QuantizeLinear", "DequantizeLinear"):
+        if node.op_type not in operators.OPERATORS or node.domain not in _STANDARD_DOMAINS:
+            yield "it is known to take no such operator"
+            return
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             yield from self._quantization_problems(node)
-        for tensor in tensors:
-            if self.types.get(tensor) in _UNSUPPORTED_TYPES:
-                yield f"it has no type {TensorProto.DataType.Name(self.types[tensor])}"
-            if self.types.get(tensor) == TensorProto.UINT8:
-                to_float = kind == "Cast" and any(self.types.get(other) in _FLOATS for other in tensors)
-                if not (to_float and tensor in self.ports):
-                    yield "UINT8 may only be an input or output, cast at once to or from float"
-        if kind == "GridSample" and self.ranks.get(node.input[0], 4) != 4:
+        yield from self._tensor_problems(node)
+        yield from self._option_problems(node)
+
+    def _tensor_problems(self, node: onnx.NodeProto) -> Iterator[str]:
+        tensors = (*node.input, *node.output)
+        types = {name: self.types[name] for name in tensors if name in self.types}
+        is_float_cast = node.op_type == "Cast" and not operators.FLOATS.isdisjoint(types.values())
+        for name, kind in types.items():
+            if kind not in operators.ALL_TYPES:
+                yield f"it has no type {TensorProto.DataType.Name(kind)}"
+            if kind == TensorProto.UINT8 and not (is_float_cast and name in self.ports):
+                yield "UINT8 may only be an input or output, cast at once to or from float"
+        first = types.get(node.input[0]) if node.input else None
+        if first and first not in operators.OPERATORS[node.op_type]:
+            yield f"this operator takes no {TensorProto.DataType.Name(first)}"
+        if any(self.ranks.get(name, 0) > MAX_RANK for name in tensors):
+            yield f"a tensor has at most {MAX_RANK} axes"
+        if node.op_type == "GridSample" and self.ranks.get(node.input[0], 4) != 4:
             yield "it samples 4-D tensors only"
-        if kind == "Resize" and attributes.get("antialias"):
-            yield "it resizes without antialiasing"
-        count = self.constants.get(node.input[1]) if kind == "TopK" else None
-        if count and numpy_helper.to_array(count).max() >= MAX_TOP_K:
+
+    def _option_problems(self, node: onnx.NodeProto) -> Iterator[str]:
+        kind, attributes = node.op_type, _attributes(node)
+        second_input = node.input[1] if len(node.input) > 1 else ""
+        for name, choices in operators.ATTRIBUTE_CHOICES.get(kind, {}).items():
+            if name in attributes and attributes[name] not in choices:
+                yield f"{name} must be {' or '.join(map(str, choices))}, not {attributes[name]}"
+        if kind in operators.POOLS and any(step != 1 for step in attributes.get("dilations", ())):
+            yield "it pools without dilation"
+        if kind in operators.ONE_OUTPUT_ONLY and any(node.output[1:]):
+            yield "it gives only this operator's first output"
+        if kind in operators.CONSTANT_AXES and second_input and second_input not in self.constants:
+            yield "the axes must be constant"
+        if kind == "TopK" and np.max(self.constants.get(second_input, 0)) >= MAX_TOP_K:
             yield f"K must be under {MAX_TOP_K}"
 
     def _quantization_problems(self, node: onnx.NodeProto) -> Iterator[str]:
-        zero = self.constants.get(node.input[2]) if len(node.input) > 2 else None
+        zero_point = self.constants.get(node.input[2]) if len(node.input) > 2 else None
         if self.types.get(node.input[0]) == TensorProto.INT32:
             yield "a bias must stay float"
-        if zero is None or zero.data_type != TensorProto.INT8 or numpy_helper.to_array(zero).any():
+        if zero_point is None or zero_point.dtype != np.int8 or zero_point.any():
             yield "quantization must be signed INT8 with zero point 0"
-        scale = self.constants.get(node.input[1])
-        if scale and numpy_helper.to_array(scale).size > 1:
-            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
-            if node.input[0] not in self.constants or axis != 0:
-                yield "only weights may have a scale per channel, and only per output channel"
+        is_per_channel = np.size(self.constants.get(node.input[1], 1)) > 1
+        if is_per_channel and (node.input[0] not in self.constants or _attributes(node).get("axis", 1) != 0):
+            yield "only weights may have a scale per channel, and only per output channel"
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _value(attribute) for attribute in node.attribute}
+
+
+def _value(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
