@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import replace
 
 from tqdm import tqdm
 
-from duolens.runtime.backends.cuda import Gpu
+from duolens.runtime.backends.cuda import the_gpu
 from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.plan.planner import GPU_TARGET, plan_pipeline
@@ -17,8 +16,8 @@ from duolens.runtime.rig.rig import Rig
 def add_engines(bundle: Bundle, rig: Rig, builder: EngineBuilder | None = None, output_format: str = "RGB24") -> Bundle:
     """`bundle` with every engine that a pipeline for `rig` needs. By default they are for this machine's GPU."""
     if builder is None:
-        trt = import_tensorrt()
-        with closing(Gpu()) as gpu, gpu.current():
+        trt, gpu = import_tensorrt(), the_gpu()
+        with gpu.current():
             return add_engines(bundle, rig, EngineBuilder(trt, gpu.name), output_format)
     plan = plan_pipeline(rig, bundle.spec, GPU_TARGET, output_format)
     needed = dict.fromkeys((run.graph, plan.shapes(run)) for run in plan.runs())

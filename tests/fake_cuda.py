@@ -7,10 +7,14 @@ misuse is recorded in `Device.faults`, because a backend might catch an exceptio
 import sys
 import threading
 import weakref
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
-import onnxruntime
+import onnx
+
+MULTIPROCESSOR_COUNT = 16
+STRONGLY_TYPED, TF32 = 1, 6
+CAPTURE_FAILED = 901
 
 
 class CudaError(Exception):
@@ -18,13 +22,15 @@ class CudaError(Exception):
 
 
 class Device:
-    def __init__(self):
-        self.name, self.version = "Orin", "10.3.0"
+    def __init__(self, multiprocessors):
+        self.name, self.version, self.multiprocessors = "Orin", "10.3.0", multiprocessors
         self.memory, self.next_address = {}, 0x10000
         self.faults, self.objects, self.pinned = [], weakref.WeakSet(), weakref.WeakValueDictionary()
         self.retained = self.allocations = self.builds = self.graph_launches = self.device_copies = 0
         self.graphs, self.streams = {}, weakref.WeakValueDictionary()
-        self.fail_allocation = self.fail_execution = None
+        self.default_stream = []  # the work that a non-blocking stream does not wait for
+        self.loggers = []
+        self.fail_allocation = self.fail_execution = self.fail_capture = None
         self.local, self.lock = threading.local(), threading.RLock()
 
     @property
@@ -37,6 +43,26 @@ class Device:
 
     def use(self, what):
         self.require(self.depth and self.retained, f"{what} without a current context")
+
+    def synchronize(self):
+        self.use("synchronize")
+        streams = list(self.streams.values())
+        if any(stream.capture is not None for stream in streams):
+            raise CudaError("operation not permitted when stream is capturing")
+        for queue in (self.default_stream, *(stream.pending for stream in streams)):
+            self.drain(queue)
+
+    def drain(self, queue):
+        with self.lock:
+            while queue:
+                queue.pop(0)()
+
+    def open_session(self, graph):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(graph, options)
 
     def allocate(self, size):
         with self.lock:
@@ -53,29 +79,37 @@ class Device:
 
     def assert_clean(self):
         assert not self.faults
-        assert (self.retained, self.depth) == (0, 0)
+        assert self.retained <= 1 and self.depth == 0 and len(self.loggers) <= 1
         assert not self.memory and not self.graphs and not self.pinned and not list(self.objects)
 
 
 class GpuArray:
+    """An array that the application is still filling, on a stream of its own."""
+
     def __init__(self, device, array, offset=0):
         self.device, self.base = device, device.allocate(array.nbytes + offset)
         self.host = device.view(self.base + offset, array.nbytes).reshape(array.shape)
-        self.host[:] = array
+        device.default_stream.append(lambda: np.copyto(self.host, array))
         self.__cuda_array_interface__ = {"shape": array.shape, "typestr": "|u1", "data": (self.base + offset, False)}
 
     def free(self):
         del self.device.memory[self.base]
 
 
-def install(monkeypatch, *, cuda_graphs=True):
-    device = Device()
+def install(monkeypatch, *, cuda_graphs=True, multiprocessors=8):
+    device = Device(multiprocessors)
     driver = _pycuda(device)
     modules = {"pycuda": SimpleNamespace(driver=driver), "pycuda.driver": driver, "tensorrt": _tensorrt(device)}
     modules["cuda.bindings.driver"] = _bindings(device) if cuda_graphs else None
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     return device
+
+
+def _module(**members):
+    module = ModuleType("fake")
+    vars(module).update(members)
+    return module
 
 
 def _pycuda(device):
@@ -88,13 +122,17 @@ def _pycuda(device):
             device.use("pop")
             device.local.depth -= 1
 
-        @staticmethod
-        def synchronize():
-            device.use("synchronize")
+        synchronize = staticmethod(device.synchronize)
 
         def detach(self):
+            """pycuda pushes the context to release it, and never pops it."""
+            self.push()
             device.retained -= 1
-            device.require(device.retained or not list(device.objects), "objects outlive the context")
+            self.detached = True
+
+        def __del__(self):
+            if not hasattr(self, "detached"):
+                self.detach()
 
     def retain():
         device.retained += 1
@@ -114,8 +152,7 @@ def _pycuda(device):
         def synchronize(self):
             device.use("synchronize")
             device.require(self.capture is None, "a sync during capture")
-            while self.pending:
-                self.pending.pop(0)()
+            device.drain(self.pending)
 
     class Allocation:
         def __init__(self, size):
@@ -130,6 +167,7 @@ def _pycuda(device):
 
         def free(self):
             device.use("free")
+            device.drain(device.default_stream)
             device.require(not any(stream.pending for stream in list(device.streams.values())), "free before a sync")
             del device.memory[self.address]
 
@@ -145,8 +183,16 @@ def _pycuda(device):
         return array.reshape(-1).view(np.uint8)
 
     def memcpy_htod(target, array):
+        """From pageable memory, this returns once the bytes are staged, which is before they arrive."""
         device.use("memcpy_htod")
-        device.view(target, array.nbytes)[:] = array.reshape(-1).view(np.uint8)
+        device.require(array.flags.c_contiguous, "a copy of an array with gaps")
+        view, staged = device.view(target, array.nbytes), array.tobytes()
+        device.default_stream.append(lambda: np.copyto(view, np.frombuffer(staged, np.uint8)))
+
+    def memset_d8(address, value, size):
+        device.use("memset_d8")
+        view = device.view(address, size)
+        device.default_stream.append(lambda: view.fill(value))
 
     def memcpy_dtod_async(target, source, size, stream):
         device.device_copies += 1
@@ -164,22 +210,28 @@ def _pycuda(device):
             return device.view(address, (y + self.height) * pitch).reshape(-1, pitch)[y:, x : x + self.width_in_bytes]
 
         def __call__(self, stream):
+            if stream.capture is not None and device.fail_capture == "copy":
+                raise CudaError("operation not permitted when stream is capturing")
             source = self.rows(self.src, self.src_pitch, self.src_y, self.src_x_in_bytes)
             target = self.rows(self.dst, self.dst_pitch, self.dst_y, self.dst_x_in_bytes)
             device.require(not np.shares_memory(source, target), "an overlapping copy")
             stream.enqueue(lambda: np.copyto(target, source))
 
-    return SimpleNamespace(
+    return _module(
         Error=CudaError,
         init=lambda: None,
         Device=lambda index: SimpleNamespace(
-            name=lambda: device.name, compute_capability=lambda: (8, 7), retain_primary_context=retain
+            name=lambda: device.name,
+            compute_capability=lambda: (8, 7),
+            get_attribute={MULTIPROCESSOR_COUNT: device.multiprocessors}.__getitem__,
+            retain_primary_context=retain,
         ),
+        device_attribute=SimpleNamespace(MULTIPROCESSOR_COUNT=MULTIPROCESSOR_COUNT),
         Context=Context,
         Stream=Stream,
         Memcpy2D=Memcpy2D,
         mem_alloc=Allocation,
-        memset_d8=lambda address, value, size: device.view(address, size).fill(value),
+        memset_d8=memset_d8,
         pagelocked_empty=pagelocked_empty,
         memcpy_htod=memcpy_htod,
         memcpy_dtod_async=memcpy_dtod_async,
@@ -194,6 +246,8 @@ def _pycuda(device):
 
 def _bindings(device):
     def begin(handle, mode):
+        if device.fail_capture == "begin":
+            return (CAPTURE_FAILED,)
         device.streams[handle].capture = []
         return (0,)
 
@@ -204,7 +258,10 @@ def _bindings(device):
 
     def end(handle):
         work, device.streams[handle].capture = device.streams[handle].capture, None
-        return keep(work)
+        return (CAPTURE_FAILED, None) if device.fail_capture == "end" else keep(work)
+
+    def instantiate(graph, flags):
+        return (CAPTURE_FAILED, None) if device.fail_capture == "instantiate" else keep(device.graphs[graph])
 
     def launch(graph, handle):
         device.graph_launches += 1
@@ -222,7 +279,7 @@ def _bindings(device):
         CUstreamCaptureMode=SimpleNamespace(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL=1),
         cuStreamBeginCapture=begin,
         cuStreamEndCapture=end,
-        cuGraphInstantiate=lambda graph, flags: keep(device.graphs[graph]),
+        cuGraphInstantiate=instantiate,
         cuGraphLaunch=launch,
         cuGraphDestroy=destroy,
         cuGraphExecDestroy=destroy,
@@ -231,7 +288,21 @@ def _bindings(device):
 
 def _tensorrt(device):
     def stamp():
-        return f"{device.name} {device.version}".encode().ljust(32)
+        return f"{device.name} {device.version} {device.multiprocessors}".encode().ljust(32)
+
+    def use_logger(logger):
+        """The first logger is the process's, and TensorRT holds no reference to it."""
+        if not any(known() is logger for known in device.loggers):
+            device.loggers.append(weakref.ref(logger))
+        device.require(len(device.loggers) == 1, "a second logger")
+
+    def parser(network, logger):
+        def parse(data):
+            network.graph = data
+            return all(node.op_type != "If" for node in onnx.load_from_string(data).graph.node)
+
+        use_logger(logger)
+        return SimpleNamespace(parse=parse, get_error=lambda index: "the branches of an If differ in rank")
 
     class Tracked:
         def __init__(self):
@@ -279,9 +350,7 @@ def _tensorrt(device):
 
         def __init__(self, runtime, graph):
             super().__init__()
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1
-            self.runtime, self.session = runtime, onnxruntime.InferenceSession(graph, options)
+            self.runtime, self.session = runtime, device.open_session(graph)
 
         def create_execution_context(self, strategy):
             return ExecutionContext(self)
@@ -289,6 +358,7 @@ def _tensorrt(device):
     class Runtime(Tracked):
         def __init__(self, logger):
             super().__init__()
+            use_logger(logger)
 
         def deserialize_cuda_engine(self, data):
             return Engine(self, data[32:]) if data[:32] == stamp() else None
@@ -296,15 +366,18 @@ def _tensorrt(device):
     class Builder:
         def __init__(self, logger):
             device.use("Builder")
+            use_logger(logger)
 
         def create_network(self, flags):
-            device.require(flags == 2, "a network that is not strongly typed")
+            device.require(flags == 1 << STRONGLY_TYPED, "a network that is not strongly typed")
             return SimpleNamespace()
 
         def create_builder_config(self):
             cache = SimpleNamespace(serialize=lambda: b"timings")
+            flags = {TF32}
             return SimpleNamespace(
-                clear_flag=lambda flag: None,
+                flags=flags,
+                clear_flag=flags.discard,
                 create_timing_cache=lambda data: setattr(device, "timings_given", data) or cache,
                 set_timing_cache=lambda cache, ignore_mismatch: True,
                 get_timing_cache=lambda: cache,
@@ -312,6 +385,7 @@ def _tensorrt(device):
 
         def build_serialized_network(self, network, config):
             device.builds += 1
+            device.require(TF32 not in config.flags, "an engine that rounds to TF32")
             config.progress_monitor.step_complete("tactics", 1)
             return stamp() + network.graph
 
@@ -321,16 +395,14 @@ def _tensorrt(device):
         def __init__(self, severity):
             self.severity = severity
 
-    class TensorRT(SimpleNamespace):
-        __version__ = property(lambda self: device.version)
-
-    return TensorRT(
+    return _module(
+        __getattr__=lambda name: device.version if name == "__version__" else getattr(object(), name),
         Logger=Logger,
         Builder=Builder,
         Runtime=Runtime,
-        OnnxParser=lambda network, logger: SimpleNamespace(parse=lambda data: setattr(network, "graph", data) or True),
+        OnnxParser=parser,
         IProgressMonitor=object,
-        BuilderFlag=SimpleNamespace(TF32=6),
-        NetworkDefinitionCreationFlag=SimpleNamespace(STRONGLY_TYPED=1),
+        BuilderFlag=SimpleNamespace(TF32=TF32),
+        NetworkDefinitionCreationFlag=SimpleNamespace(STRONGLY_TYPED=STRONGLY_TYPED),
         ExecutionContextAllocationStrategy=SimpleNamespace(USER_MANAGED=2),
     )

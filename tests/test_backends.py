@@ -14,6 +14,7 @@ from duolens import BackendError, Pipeline, Rig
 from duolens.calibration.evaluation.metrics import psnr
 from duolens.convert import convert
 from duolens.convert.checks import CHECK_SIZES, example_inputs
+from duolens.convert.engines import add_engines
 from duolens.runtime import backends
 from duolens.runtime.backends.kernels import KERNELS
 from duolens.runtime.backends.onnx_runtime import open_session
@@ -106,13 +107,38 @@ def test_a_missing_backend_says_how_to_install_it(shot, monkeypatch):
         Pipeline(shot.rig, backend="tensorrt")
 
 
-def test_auto_prefers_tensorrt_and_says_so(shot, gpu, monkeypatch):
+def test_auto_prefers_tensorrt_and_warns_why_it_could_not(shot, gpu, monkeypatch, caplog):
     monkeypatch.setattr(backends, "has_cuda_driver", lambda: True)
     with Pipeline(shot.rig) as pipeline:
-        assert "tensorrt (Orin" in repr(pipeline)
+        assert "tensorrt (Orin" in repr(pipeline) and not caplog.records
     gpu.version = "8.6.2"
     with Pipeline(shot.rig) as pipeline:
         assert pipeline.backend.name != "tensorrt"
+    (warning,) = caplog.messages
+    assert f"running on {pipeline.backend.name}" in warning and "TensorRT 8.6.2 is too old" in warning
+
+
+def test_commands_print_the_backend_and_why(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "has_cuda_driver", lambda: False)
+    assert cli("demo", "-o", tmp_path).err == "running on onnxruntime (CPU), because there is no CUDA driver\n"
+
+
+@pytest.mark.parametrize("step", ["begin", "copy", "end", "instantiate"])
+def test_work_that_cannot_be_captured_runs_without_a_cuda_graph(shot, gpu, step):
+    gpu.fail_capture = step
+    with Pipeline(shot.rig, backend="tensorrt") as pipeline:
+        assert psnr(pipeline.process(shot.mono, shot.color).image, shot.truth) > 30
+    gpu.assert_clean()
+
+
+def test_pipelines_share_one_context_and_one_logger(shot, gpu):
+    def open_and_run():
+        with Pipeline(shot.rig, backend="tensorrt") as pipeline:
+            return pipeline.process(shot.mono, shot.color).fused
+
+    with ThreadPoolExecutor(1) as pool:
+        assert open_and_run() and pool.submit(open_and_run).result() and open_and_run()
+    gpu.assert_clean()
 
 
 def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu):
@@ -125,8 +151,8 @@ def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu):
 
 @pytest.mark.parametrize(("offset", "copies"), [(0, 0), (8, 3)])
 def test_aligned_gpu_arrays_are_used_in_place(shot, gpu, offset, copies):
-    mono, color, out = (fake_cuda.GpuArray(gpu, array, offset) for array in (shot.mono, shot.color, shot.color * 0))
     with Pipeline(shot.rig, backend="tensorrt") as pipeline:
+        mono, color, out = (fake_cuda.GpuArray(gpu, array, offset) for array in (shot.mono, shot.color, shot.color * 0))
         assert pipeline.process(mono, color, out=out).image is out
         assert gpu.device_copies == copies
         for array in (mono, color, out):
@@ -170,8 +196,10 @@ def test_engines_come_from_the_bundle_and_are_rebuilt_for_another_gpu(shot, gpu,
     count = len(bundle.engines)
     assert builds_to_run(tmp_path / "orin.duolens") == 0
     assert builds_to_run(replace(bundle, engines=dict.fromkeys(bundle.engines, b"damaged"))) == count
-    gpu.name = "Thor"
+    gpu.assert_clean()
+    gpu = fake_cuda.install(monkeypatch, multiprocessors=16)  # a larger Orin, of the same name
     assert (builds_to_run(bundle), builds_to_run(bundle)) == (count, 0)
+    assert bundle.engines.keys().isdisjoint(add_engines(replace(bundle, engines={}), shot.rig).engines)
     gpu.assert_clean()
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Protocol
 
+from duolens.runtime.backends.offline_cores import check_onnx_runtime_starts
 from duolens.runtime.errors import BackendError, unknown
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.spec import Spec
@@ -14,7 +17,8 @@ from duolens.runtime.plan.plan import Plan
 from duolens.runtime.plan.planner import Target
 
 _MODULES = {"tensorrt": "tensor_rt", "onnxruntime": "onnx_runtime", "torch": "pytorch"}
-NAMES = tuple(_MODULES)
+NAMES = tuple(_MODULES)  # the best first
+log = logging.getLogger(__name__)
 
 
 class Weights(Protocol):
@@ -53,23 +57,51 @@ class Backend(Protocol):
 
 
 def open_backend(name: str, weights: Weights) -> Backend:
-    """The backend of this name, or the best that works for "auto". "cpu" is ONNX Runtime without CUDA."""
-    if name == "cpu":
-        return importlib.import_module(f"{__name__}.onnx_runtime").create(weights, cuda=False)
-    if name != "auto":
-        if name not in NAMES:
-            raise BackendError(unknown("backend", name, ("auto", *NAMES, "cpu")))
-        make: Callable[[Weights], Backend] = importlib.import_module(f"{__name__}.{_MODULES[name]}").create
-        return make(weights)
-    for candidate in NAMES if has_cuda_driver() else ():
+    """The backend of this name, or the best that works for "auto". "cpu" is ONNX Runtime without CUDA.
+
+    The choice is logged: as a warning if the machine has a GPU and "auto" could not use TensorRT on it.
+    """
+    backend, reason = best_backend(weights) if name == "auto" else (_create(name, weights), "as asked")
+    is_second_best = name == "auto" and backend.name != NAMES[0] and has_cuda_driver()
+    level = logging.WARNING if is_second_best else logging.INFO
+    log.log(level, "running on %s (%s), %s", backend.name, backend.device, reason)
+    return backend
+
+
+def best_backend(weights: Weights) -> tuple[Backend, str]:
+    """The first backend that has a GPU, or else one on the CPU; and why it is that one."""
+    on_cpu = "torch" if weights.is_checkpoint else "cpu"
+    if not has_cuda_driver():
+        return _create(on_cpu, weights), "because there is no CUDA driver"
+    passed_over: list[str] = []
+    for name in NAMES:
         try:
-            backend = open_backend(candidate, weights)
-        except BackendError:
+            backend = _create(name, weights)
+        except BackendError as error:
+            passed_over.append(f"{name}: {error}")
             continue
         if not backend.on_cpu:
-            return backend
+            return backend, " ".join(["the first that has a GPU.", *passed_over])
         backend.close()
-    return open_backend("torch" if weights.is_checkpoint else "onnxruntime", weights)
+        passed_over.append(f"{name}: it has no use of the GPU.")
+    try:
+        return _create(on_cpu, weights), " ".join(["because none could use the GPU.", *passed_over])
+    except BackendError as error:
+        raise BackendError(" ".join(["no backend works.", *passed_over])) from error
+
+
+def _create(name: str, weights: Weights) -> Backend:
+    if name == "cpu":
+        return _import("onnxruntime").create(weights, cuda=False)
+    if name not in NAMES:
+        raise BackendError(unknown("backend", name, ("auto", *NAMES, "cpu")))
+    return _import(name).create(weights)
+
+
+def _import(name: str) -> ModuleType:
+    if name == "onnxruntime":
+        check_onnx_runtime_starts()
+    return importlib.import_module(f"{__name__}.{_MODULES[name]}")
 
 
 def has_cuda_driver() -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import os
+import logging
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tqdm import tqdm
 
+from duolens.runtime.cache import cache_folder
 from duolens.runtime.errors import BackendError, DuolensError, ModelError, require
 from duolens.runtime.files import write_bytes
 from duolens.runtime.model.bundle import Bundle
@@ -20,6 +21,9 @@ from duolens.runtime.plan.plan import Shape
 OLDEST = (10, 3)
 INSTALL = "On a Jetson, make the venv with --system-site-packages; then install duolens with its [tensorrt] extra."
 _DIGEST_BYTES = 32
+_loggers: dict[ModuleType, Any] = {}
+_loggers_lock = threading.Lock()
+log = logging.getLogger(__name__)
 
 
 def import_tensorrt() -> ModuleType:
@@ -30,17 +34,21 @@ def import_tensorrt() -> ModuleType:
     return trt
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "duolens"
+def _the_logger(trt: ModuleType) -> Any:
+    """TensorRT keeps a pointer to the first logger that it is given, so there is one, and it is never freed."""
+    with _loggers_lock:
+        if trt not in _loggers:
+            _loggers[trt] = trt.Logger(trt.Logger.ERROR)
+        return _loggers[trt]
 
 
 class EngineBuilder:
     """Makes strongly typed engines of fixed shapes, for one TensorRT version and GPU."""
 
     def __init__(self, trt: ModuleType, gpu: str, *, timing_cache: bool = True) -> None:
-        self.trt, self.logger = trt, trt.Logger(trt.Logger.ERROR)
+        self.trt, self.logger = trt, _the_logger(trt)
         self._platform = f"{trt.__version__} {gpu} strongly typed, no TF32"
-        self._timings = cache_folder() / f"{_digest(self._platform.encode())}.timings" if timing_cache else None
+        self._timings = f"{_digest(self._platform.encode())}.timings" if timing_cache else None
 
     def key(self, graph: bytes, shapes: tuple[Shape, ...]) -> str:
         return _digest(f"{self._platform} {shapes}".encode() + graph)
@@ -48,19 +56,19 @@ class EngineBuilder:
     def engine(self, bundle: Bundle, graph: str, shapes: tuple[Shape, ...], *, rebuild: bool = False) -> bytes:
         """The engine from the bundle, or from the cache, or newly built. One from elsewhere has another key."""
         sizes, key = bundle.sizes(graph, shapes), self.key(bundle.graphs[graph], shapes)
-        path = cache_folder() / f"{key}.engine"
-        if not rebuild and (known := bundle.engines.get(key) or _read_cached(path)):
+        if not rebuild and (known := bundle.engines.get(key) or _read_cached(f"{key}.engine")):
             return known
         engine = self.build(graph, bundle.graphs[graph], sizes)
-        _write_cached(path, engine)
+        _write_cached(f"{key}.engine", engine)
         return engine
 
     def build(self, name: str, graph: bytes, sizes: Mapping[str, int]) -> bytes:
         import onnx
 
+        from duolens.runtime.model.branches import without_squeeze_branches
         from duolens.runtime.model.graph_rules import check_graph
 
-        trt, model = self.trt, onnx.load_from_string(graph)
+        trt, model = self.trt, without_squeeze_branches(onnx.load_from_string(graph))
         check_graph(model, name)
         for value in model.graph.input:
             for dimension in value.type.tensor_type.shape.dim:
@@ -111,14 +119,22 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _read_cached(path: Path) -> bytes | None:
-    with suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
-            return content[_DIGEST_BYTES:]
+def _read_cached(name: str) -> bytes | None:
+    """A cached file starts with the checksum of the rest."""
+    if folder := cache_folder():
+        with suppress(OSError):
+            content = (folder / name).read_bytes()
+            checksum, data = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+            if hashlib.sha256(data).digest() == checksum:
+                return data
     return None
 
 
-def _write_cached(path: Path, data: bytes) -> None:
-    with suppress(DuolensError):  # on a read-only system, the next start builds again
-        write_bytes(path, hashlib.sha256(data).digest() + data)
+def _write_cached(name: str, data: bytes) -> None:
+    if folder := cache_folder():
+        with suppress(DuolensError, OSError):
+            return write_bytes(folder / name, hashlib.sha256(data).digest() + data)
+    log.warning(
+        "engines cannot be cached, so every start builds them again. Set XDG_CACHE_HOME to a writable folder, "
+        "or put them in a bundle with `duolens convert --to tensorrt`."
+    )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from duolens.runtime.backends import Weights
-from duolens.runtime.backends.cuda import CudaGraph, Gpu
+from duolens.runtime.backends.cuda import CudaGraph, the_gpu
 from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.errors import BackendError, ModelError
 from duolens.runtime.model.bundle import OUTPUT_NAMES
@@ -19,6 +19,7 @@ from duolens.runtime.plan.plan import Copy, Plan, Run, Shape
 from duolens.runtime.plan.planner import GPU_TARGET
 
 ALIGNMENT = 256
+NON_BLOCKING = 1  # the flag of a stream that never waits for the default stream
 
 
 class TensorRT:
@@ -29,7 +30,7 @@ class TensorRT:
     def __init__(self, weights: Weights) -> None:
         self.trt = import_tensorrt()
         self.bundle = weights.bundle()
-        self.gpu = Gpu()
+        self.gpu = the_gpu()
         self.device = self.gpu.name
         self.builder = EngineBuilder(self.trt, self.gpu.name)
         self._runtime: Any = None
@@ -50,12 +51,9 @@ class TensorRT:
         return self._engines[graph, shapes]
 
     def close(self) -> None:
-        try:
-            with self.gpu.current():
-                self._engines.clear()
-                self._runtime = None
-        finally:
-            self.gpu.close()
+        with self.gpu.current():
+            self._engines.clear()
+            self._runtime = None
 
 
 create = TensorRT
@@ -81,7 +79,7 @@ class _Slot:
 
     def _allocate(self) -> None:
         plan, driver = self._plan, self._driver
-        self._stream = driver.Stream(1)  # non-blocking: it never waits for the default stream
+        self._stream = driver.Stream(NON_BLOCKING)
         self._own = {name: self._device_memory(buffer.bytes) for name, buffer in plan.buffers.items()}
         for name in plan.ports:
             self._pinned[name] = driver.pagelocked_empty(*plan.buffers[name])
@@ -99,11 +97,13 @@ class _Slot:
                 raise BackendError(f"TensorRT could not create a context for {key[0].graph!r}. Is GPU memory short?")
             self._contexts[key].set_device_memory(scratch, size)
             self._bind(key, self._own)
-        driver.Context.synchronize()
+        self._backend.gpu.synchronize()  # the zeros and constants went through the default stream
         for program in plan.programs:
             self._enqueue(program, None)  # TensorRT finishes its set-up in a first run, which cannot be captured
             self._stream.synchronize()
-            self._graphs[program] = CudaGraph.capture(self._stream.handle, partial(self._enqueue, program, None))
+            self._graphs[program] = self._backend.gpu.capture(
+                self._stream.handle, partial(self._enqueue, program, None)
+            )
 
     def _engine(self, run: Run) -> Any:
         return self._backend.engine(run.graph, self._plan.shapes(run))
@@ -125,7 +125,7 @@ class _Slot:
         driver, stream = self._driver, self._stream
         with self._backend.gpu.current():
             if any(map(on_gpu, (*inputs.values(), *outputs.values()))):
-                driver.Context.synchronize()  # the caller's own streams may still be using these arrays
+                self._backend.gpu.synchronize()  # the caller's own streams may still be using these arrays
             try:
                 for name, array in inputs.items():
                     self._upload(name, array)

@@ -11,6 +11,7 @@ import typer
 
 from duolens import __version__
 from duolens.cli import deploy, frames, learn, rigs, tools
+from duolens.cli.log import log_to_terminal
 from duolens.runtime.errors import DuolensError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -30,7 +31,8 @@ def overview(context: typer.Context, version: bool = typer.Option(False, "--vers
 
 def run(arguments: list[str]) -> int:
     try:
-        return app(arguments, prog_name="duolens", standalone_mode=False) or 0
+        with log_to_terminal():
+            return app(arguments, prog_name="duolens", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except DuolensError as error:
