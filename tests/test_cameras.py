@@ -1,49 +1,73 @@
 import os
+import platform
+import sys
+import time
 from itertools import islice
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from duolens import Pipeline, Rig, SourceError, open_source
+from duolens import Frame, Pipeline, Rig, SourceError, open_source
 from duolens.calibration.evaluation.metrics import psnr
+from duolens.runtime.io import tegra
+
+DEVICE = os.devnull  # a character device, as a camera is
 
 
 @pytest.fixture
-def v4l2(monkeypatch, shot):
-    """A driver that pads rows, behind mocks with linuxpy's real signatures. It is unplugged after three frames."""
-    api = pytest.importorskip("linuxpy.video.device")
-    ready, writer = os.pipe()
-    os.write(writer, b"x")
-    data = np.pad(shot.mono, ((0, 0), (0, 24))).tobytes()
-    frames = [SimpleNamespace(data=data, flags=api.BufferFlag(0), timestamp=7 + index / 30) for index in range(3)]
-    device, capture = mock.create_autospec(api.Device), mock.create_autospec(api.VideoCapture)
-    device.return_value.__enter__.return_value = ready
-    for made in (device, capture):
-        made.return_value.__exit__.return_value = False
-    capture.return_value.get_format.return_value = api.Format(296, 200, api.PixelFormat.GREY, len(data), 320)
-    capture.return_value.buffer = mock.create_autospec(api.MemoryMap, instance=True)
-    capture.return_value.buffer.raw_read.side_effect = [*frames, OSError(19, "No such device")]
-    monkeypatch.setattr(api, "Device", device)
-    monkeypatch.setattr(api, "VideoCapture", capture)
-    yield
-    os.close(ready)
-    os.close(writer)
+def fake_v4l2():
+    return pytest.importorskip("fake_v4l2", reason="V4L2 exists only on Linux")
 
 
-def test_v4l2_uses_the_drivers_stride_and_timestamps(v4l2, shot):
+def test_v4l2_uses_the_drivers_stride_and_timestamps(fake_v4l2, monkeypatch, shot):
+    driver = fake_v4l2.Driver(monkeypatch, shot.mono, 296, "GREY")
     with Pipeline(shot.rig) as pipeline:
-        stream = pipeline.stream(open_source(os.devnull, "mono", shot.rig), [shot.color] * 9)
+        stream = pipeline.stream(open_source(DEVICE, "mono", shot.rig), [shot.color] * 9)
         results = [next(stream) for _ in range(3)]
         with pytest.raises(SourceError, match="unplugged"):
             next(stream)
-    assert results[1].timestamp == 7 + 1 / 30 and psnr(results[2].image, shot.truth) > 30
+    assert results[1].timestamp == pytest.approx(driver.exposures[1], abs=1e-5)
+    assert psnr(results[2].image, shot.truth) > 30
 
 
-def test_v4l2_refuses_a_mode_that_the_driver_changed(v4l2):
+def test_v4l2_refuses_a_mode_that_the_driver_changed(fake_v4l2, monkeypatch, shot):
+    fake_v4l2.Driver(monkeypatch, shot.mono, 296, "GREY")
     with pytest.raises(SourceError, match="offers 296x200 GREY"):
-        next(iter(open_source(os.devnull, "mono", Rig(640, 480))))
+        next(iter(open_source(DEVICE, "mono", Rig(640, 480))))
+
+
+@pytest.fixture
+def jetson(fake_v4l2, monkeypatch, tmp_path, shot):
+    """A 10-bit mono sensor, with rows of 592 bytes, on a Jetson that Argus has used."""
+    monkeypatch.setattr(tegra, "CLOCK_OFFSET", tmp_path / "offset_ns")
+    tegra.CLOCK_OFFSET.write_text(f"{fake_v4l2.TEGRA_CLOCK_LEAD * 10**9}\n")
+    words = np.round(shot.mono / 255 * 1023).astype("<u2") << 6
+    return fake_v4l2.TegraDriver(monkeypatch, words.view(np.uint8), 296, "RG10")
+
+
+def test_a_jetsons_mono_camera_pairs_with_frames_on_the_system_clock(jetson, shot):
+    rig = Rig(296, 200, mono_format="SRGGB10", mono_shift=6)
+    color = [Frame(shot.color, exposure) for exposure in jetson.exposures]
+    with Pipeline(rig) as pipeline, pipeline.stream(open_source(DEVICE, "mono", rig), color, live=False) as stream:
+        results = list(islice(stream, 2))
+    assert [result.timestamp for result in results] == pytest.approx(jetson.exposures[:2], abs=1e-3)
+    assert results[1].fused and psnr(results[1].image, shot.truth) > 30
+
+
+def test_a_mono_sensor_that_announces_bayer_is_explained(jetson):
+    with pytest.raises(SourceError, match="set mono_format to SRGGB10"):
+        next(iter(open_source(DEVICE, "mono", Rig(296, 200, mono_format="Y10"))))
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "aarch64"), reason="this is not Linux on Arm")
+def test_a_jetsons_clock_is_read_from_the_processor_where_the_kernel_has_no_offset(monkeypatch, tmp_path):
+    from duolens.runtime.io.arm_counter import counter_seconds
+
+    monkeypatch.setattr(tegra, "CLOCK_OFFSET", tmp_path / "missing")
+    clock = tegra.Clock()
+    before, stamp, after = time.monotonic(), counter_seconds(), time.monotonic()
+    time.sleep(0.2)  # a counter read in the wrong unit would run away meanwhile
+    assert before - 0.01 < clock.to_monotonic(stamp) < after + 0.01
 
 
 @pytest.fixture
@@ -73,3 +97,18 @@ def test_gstreamer_errors_are_named(gstreamer, shot, tmp_path):
         open_source("nosuchsrc ! queue", "mono", shot.rig)
     with pytest.raises(SourceError, match="failed"):
         list(open_source(f"filesrc location={tmp_path}/missing ! decodebin ! videoconvert", "mono", shot.rig))
+
+
+def test_gstreamer_gives_a_mono_sensor_that_is_called_bayer(gstreamer):
+    rig = Rig(98, 66, mono_format="SRGGB8")
+    source = open_source("videotestsrc pattern=white num-buffers=1 ! capsfilter caps=video/x-bayer", "mono", rig)
+    (frame,) = (item for item in source if isinstance(item, Frame))
+    assert frame.data.shape == (66, 98) and frame.data.min() == 255
+
+
+@pytest.mark.parametrize("layout", ["SRGGB10", "SRGGB10P"])
+def test_raw_formats_that_gstreamer_lacks_name_the_way_out(gstreamer, monkeypatch, layout):
+    open_source("videotestsrc ! queue", "mono", Rig(64, 64))
+    monkeypatch.setattr(sys.modules["gi.repository.Gst"], "version", lambda: (1, 20, 3, 0))  # JetPack 6's
+    with pytest.raises(SourceError, match=f"{layout}.*/dev/video0"):
+        open_source("videotestsrc ! queue", "color", Rig(64, 64, layout))

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import importlib
 import select
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from duolens.runtime.errors import SourceError, require
+from duolens.runtime.io import tegra
+from duolens.runtime.pixels.formats import FORMATS, parse_format
 from duolens.runtime.pixels.frames import Frame
+from duolens.runtime.pixels.rows import strided_rows
 from duolens.runtime.rig.rig import Camera
 from duolens.runtime.stream.feed import IDLE
 
 POLL_SECONDS = 0.1
+V4L2_BUFFERS = 4
+DEEP_BAYER_SINCE = (1, 24)  # the first GStreamer with Bayer of over 8 bits
 _GSTREAMER_FORMATS = {"GREY": "GRAY8", "RGB24": "RGB", "BGR24": "BGR", "YUYV": "YUY2"}
 
 
-def _rows(data: Any, camera: Camera, stride: int, chroma_offset: int | None = None) -> np.ndarray:
-    """The frame's rows without padding. A short buffer is passed on as it is, to be counted as a bad frame."""
-    flat, width = np.frombuffer(data, np.uint8), camera.format.row_bytes(camera.width)
-    planes = [(0, camera.height)]
-    if camera.format.name == "NV12":
-        planes.append((chroma_offset or stride * camera.height, camera.height // 2))
-    if stride < width or flat.size < planes[-1][0] + stride * (planes[-1][1] - 1) + width:
-        return flat[:0]
-    views = [np.lib.stride_tricks.as_strided(flat[start:], (rows, width), (stride, 1)) for start, rows in planes]
-    return views[0] if len(views) == 1 else np.concatenate(views)
+def _rows(data: Any, camera: Camera, stride: int, offsets: Sequence[int] = ()) -> np.ndarray:
+    """The frame's rows without padding. A short buffer gives none, to be counted as a bad frame."""
+    rows = strided_rows(data, camera, stride, offsets)
+    return np.empty(0, np.uint8) if rows is None else rows
 
 
 class V4L2Source:
@@ -37,16 +36,16 @@ class V4L2Source:
         self.path, self.camera = path, camera
 
     def __iter__(self) -> Iterator[Any]:
-        v4l2, camera = require("linuxpy.video.device", "a V4L2 camera", "V4L2 exists only on Linux."), self.camera
-        fourcc = int.from_bytes(camera.format.fourcc.encode(), "little")
+        v4l2 = require("linuxpy.video.device", "a V4L2 camera", "V4L2 exists only on Linux.")
         try:
             with v4l2.Device(self.path) as device:
-                capture = v4l2.VideoCapture(device, 4)
-                capture.set_format(camera.width, camera.height, camera.format.fourcc)
-                given = capture.get_format()
-                if (given.width, given.height, given.pixel_format) != (camera.width, camera.height, fourcc):
-                    offered = f"{given.width}x{given.height} {given.pixel_format.name}"
-                    raise SourceError(f"{self.path} cannot give {camera}; it offers {offered}.")
+                is_tegra = device.info.driver == tegra.DRIVER
+                if is_tegra:
+                    for control, value in tegra.controls(self.camera.format.row_bytes(self.camera.width)).items():
+                        v4l2.set_control(device, control, value)
+                clock = tegra.Clock() if is_tegra else None
+                capture = v4l2.VideoCapture(device, V4L2_BUFFERS)
+                stride = self._set_format(capture)
                 with capture:
                     while True:
                         if not select.select([device], [], [], POLL_SECONDS)[0]:
@@ -54,9 +53,25 @@ class V4L2Source:
                             continue
                         frame = capture.buffer.raw_read()
                         data = b"" if v4l2.BufferFlag.ERROR in frame.flags else frame.data
-                        yield Frame(_rows(data, camera, given.bytes_per_line), frame.timestamp)
+                        timestamp = clock.to_monotonic(frame.timestamp) if clock else frame.timestamp
+                        yield Frame(_rows(data, self.camera, stride), timestamp)
         except (OSError, v4l2.V4L2Error) as error:
             raise SourceError(f"the camera {self.path} failed: {error}. Is it unplugged or in use?") from error
+
+    def _set_format(self, capture: Any) -> int:
+        """Returns the stride. A driver that lacks the format picks another, and reports no error."""
+        camera = self.camera
+        capture.set_format(camera.width, camera.height, camera.format.fourcc)
+        given = capture.get_format()
+        fourcc = given.pixel_format.to_bytes(4, "little").decode("latin-1")
+        if (given.width, given.height, fourcc) == (camera.width, camera.height, camera.format.fourcc):
+            return given.bytes_per_line
+        known = next((layout for layout in FORMATS if layout.fourcc == fourcc), None)
+        name = known.name if known else fourcc
+        message = f"{self.path} cannot give {camera}; it offers {given.width}x{given.height} {name}."
+        if known and known.kind == "bayer" and camera.format.kind == "gray" and fourcc != camera.format.fourcc:
+            message += f" A Jetson calls a mono sensor's frames Bayer: if this is one, set mono_format to {name}."
+        raise SourceError(message)
 
 
 class GStreamerSource:
@@ -64,6 +79,7 @@ class GStreamerSource:
 
     def __init__(self, description: str, camera: Camera) -> None:
         self.camera = camera
+        self._layout = parse_format(camera.format.name)  # as the driver calls it, which may be Bayer for a mono sensor
         gi = require("gi", "a GStreamer source", "Install python3-gi and gir1.2-gst-plugins-base-1.0.")
         try:
             gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
@@ -84,11 +100,15 @@ class GStreamerSource:
         self._pipeline.set_state(self._gst.State.NULL)
 
     def _caps(self) -> str:
-        layout, size = self.camera.format, f"width={self.camera.width},height={self.camera.height}"
+        layout, size = self._layout, f"width={self.camera.width},height={self.camera.height}"
+        way_out = "Give the V4L2 device itself as the source, such as /dev/video0."
         if layout.packed:
-            raise SourceError(f"GStreamer has no packed format like {layout.name}. Read the V4L2 device directly.")
+            raise SourceError(f"GStreamer has no packed format like {layout.name}. {way_out}")
         if layout.kind == "bayer":
-            return f"video/x-bayer,format={layout.order.lower()}{f'{layout.bits}le' * (layout.bits > 8)},{size}"
+            if layout.bits > 8 and tuple(self._gst.version()) < DEEP_BAYER_SINCE:
+                raise SourceError(f"{self._gst.version_string()} has only 8-bit Bayer, not {layout.name}. {way_out}")
+            depth = f"{layout.bits}le" if layout.bits > 8 else ""
+            return f"video/x-bayer,format={layout.order.lower()}{depth},{size}"
         name = "GRAY16_LE" if layout.bits > 8 else _GSTREAMER_FORMATS.get(layout.name, layout.name)
         return f"video/x-raw,format={name},{size}"
 
@@ -113,11 +133,11 @@ class GStreamerSource:
     def _frame(self, sample: Any) -> Frame:
         buffer, camera = sample.get_buffer(), self.camera
         data = buffer.extract_dup(0, buffer.get_size())
-        if camera.format.kind == "bayer":
+        if self._layout.kind == "bayer":
             rows = _rows(data, camera, len(data) // camera.height)
         else:
             layout = self._video.buffer_get_video_meta(buffer) or self._video.VideoInfo.new_from_caps(sample.get_caps())
-            rows = _rows(data, camera, layout.stride[0], layout.offset[1])
+            rows = _rows(data, camera, layout.stride[0], layout.offset)
         if buffer.pts == self._gst.CLOCK_TIME_NONE:
             return Frame(rows)
         # Each pipeline counts from its own start, so live ones are put on the clock that they share.
