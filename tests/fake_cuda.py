@@ -11,6 +11,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import onnx
+import onnxruntime
 
 MULTIPROCESSOR_COUNT = 16
 STRONGLY_TYPED, TF32 = 1, 6
@@ -29,7 +30,7 @@ class Device:
         self.retained = self.allocations = self.builds = self.graph_launches = self.device_copies = 0
         self.graphs, self.streams = {}, weakref.WeakValueDictionary()
         self.default_stream = []  # the work that a non-blocking stream does not wait for
-        self.loggers = []
+        self.loggers, self.during_capture = [], lambda: None
         self.fail_allocation = self.fail_execution = self.fail_capture = None
         self.local, self.lock = threading.local(), threading.RLock()
 
@@ -56,13 +57,6 @@ class Device:
         with self.lock:
             while queue:
                 queue.pop(0)()
-
-    def open_session(self, graph):
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(graph, options)
 
     def allocate(self, size):
         with self.lock:
@@ -249,6 +243,7 @@ def _bindings(device):
         if device.fail_capture == "begin":
             return (CAPTURE_FAILED,)
         device.streams[handle].capture = []
+        device.during_capture()
         return (0,)
 
     def keep(work):
@@ -350,7 +345,9 @@ def _tensorrt(device):
 
         def __init__(self, runtime, graph):
             super().__init__()
-            self.runtime, self.session = runtime, device.open_session(graph)
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            self.runtime, self.session = runtime, onnxruntime.InferenceSession(graph, options)
 
         def create_execution_context(self, strategy):
             return ExecutionContext(self)

@@ -1,5 +1,5 @@
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import fake_cuda
@@ -129,6 +129,20 @@ def test_work_that_cannot_be_captured_runs_without_a_cuda_graph(shot, gpu, step)
     with Pipeline(shot.rig, backend="tensorrt") as pipeline:
         assert psnr(pipeline.process(shot.mono, shot.color).image, shot.truth) > 30
     gpu.assert_clean()
+
+
+def test_a_pipeline_on_gpu_arrays_waits_while_another_captures(shot, gpu):
+    with Pipeline(shot.rig, backend="tensorrt") as running, ThreadPoolExecutor(1) as pool:
+        mono, results = fake_cuda.GpuArray(gpu, shot.mono), []
+
+        def process_meanwhile():
+            gpu.during_capture = lambda: None
+            results.append(pool.submit(running.process, mono, shot.color))
+            wait(results, timeout=0.2)
+
+        gpu.during_capture = process_meanwhile
+        with Pipeline(shot.rig, backend="tensorrt"):
+            assert results[0].result().fused
 
 
 def test_pipelines_share_one_context_and_one_logger(shot, gpu):

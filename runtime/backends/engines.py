@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -30,7 +31,8 @@ def import_tensorrt() -> ModuleType:
     trt = require("tensorrt", "the tensorrt backend", INSTALL)
     if tuple(int(part) for part in trt.__version__.split(".")[:2]) < OLDEST:
         raise BackendError(f"TensorRT {trt.__version__} is too old: duolens needs 10.3 (JetPack 6.1) or later.")
-    require("onnx", "the tensorrt backend", INSTALL)
+    if not find_spec("onnx"):  # only a build imports it
+        raise BackendError(f"the tensorrt backend needs onnx. {INSTALL}")
     return trt
 
 

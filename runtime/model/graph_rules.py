@@ -63,7 +63,7 @@ class _Rules:
                 yield f"it has no type {TensorProto.DataType.Name(kind)}"
             if kind == TensorProto.UINT8 and not (is_float_cast and name in self.ports):
                 yield "UINT8 may only be an input or output, cast at once to or from float"
-        first = types.get(node.input[0]) if node.input else None
+        first = types.get(_input(node, 0))
         if first and first not in operators.OPERATORS[node.op_type]:
             yield f"this operator takes no {TensorProto.DataType.Name(first)}"
         if any(self.ranks.get(name, 0) > MAX_RANK for name in tensors):
@@ -73,7 +73,6 @@ class _Rules:
 
     def _option_problems(self, node: onnx.NodeProto) -> Iterator[str]:
         kind, attributes = node.op_type, _attributes(node)
-        second_input = node.input[1] if len(node.input) > 1 else ""
         for name, choices in operators.ATTRIBUTE_CHOICES.get(kind, {}).items():
             if name in attributes and attributes[name] not in choices:
                 yield f"{name} must be {' or '.join(map(str, choices))}, not {attributes[name]}"
@@ -81,13 +80,14 @@ class _Rules:
             yield "it pools without dilation"
         if kind in operators.ONE_OUTPUT_ONLY and any(node.output[1:]):
             yield "it gives only this operator's first output"
-        if kind in operators.CONSTANT_AXES and second_input and second_input not in self.constants:
+        axes = _input(node, operators.AXES_INPUT[kind]) if kind in operators.AXES_INPUT else ""
+        if axes and axes not in self.constants:
             yield "the axes must be constant"
-        if kind == "TopK" and np.max(self.constants.get(second_input, 0)) >= MAX_TOP_K:
+        if kind == "TopK" and np.max(self.constants.get(_input(node, 1), 0)) >= MAX_TOP_K:
             yield f"K must be under {MAX_TOP_K}"
 
     def _quantization_problems(self, node: onnx.NodeProto) -> Iterator[str]:
-        zero_point = self.constants.get(node.input[2]) if len(node.input) > 2 else None
+        zero_point = self.constants.get(_input(node, 2))
         if self.types.get(node.input[0]) == TensorProto.INT32:
             yield "a bias must stay float"
         if zero_point is None or zero_point.dtype != np.int8 or zero_point.any():
@@ -95,6 +95,11 @@ class _Rules:
         is_per_channel = np.size(self.constants.get(node.input[1], 1)) > 1
         if is_per_channel and (node.input[0] not in self.constants or _attributes(node).get("axis", 1) != 0):
             yield "only weights may have a scale per channel, and only per output channel"
+
+
+def _input(node: onnx.NodeProto, index: int) -> str:
+    """Empty for an input that is left out."""
+    return node.input[index] if index < len(node.input) else ""
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The ONNX operators that TensorRT 10.3 is known to take, and the types of each one's first input.
 
-The sources are onnx-tensorrt's operator tables for 8.4 and 10.15, and its changelog up to 10.0. Control flow, recurrent
-layers, random numbers, and outputs whose size depends on the data are left out: a plan needs fixed buffers.
+The sources are onnx-tensorrt's operator tables for 8.4 and 10.15, its checkers for 10.6, and its changelog, which
+dates each addition. Control flow, recurrent layers, random numbers, and outputs whose size depends on the data are left
+out: a plan needs fixed buffers.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _NAMES_BY_TYPES = {
         Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh
         Ceil Erf Exp Floor IsInf Log Reciprocal Round Sqrt
         Celu Elu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax PRelu Relu Selu Sigmoid Softmax Softplus Softsign
-        ThresholdedRelu
+        Mish ThresholdedRelu
         Conv ConvTranspose CumSum Einsum Gemm MatMul
         AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool
         BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LpNormalization LRN
@@ -51,11 +52,11 @@ ATTRIBUTE_CHOICES = {
         "coordinate_transformation_mode": ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
         "keep_aspect_ratio_policy": ("stretch",),
         "antialias": (0,),
-        "exclude_outside": (0,),
     },
     "ScatterND": {"reduction": ("none",)},
 }
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 ONE_OUTPUT_ONLY = ("BatchNormalization", "LayerNormalization", "MaxPool")
-# The second input of these holds axes, which must be known before the build.
-CONSTANT_AXES = ("CumSum", "Squeeze", "Unsqueeze", *(name for name in OPERATORS if name.startswith("Reduce")))
+# Which input holds the axes, where they must be known before the build.
+AXES_INPUT = {"CumSum": 1, "Pad": 3, "Squeeze": 1, "Unsqueeze": 1}
+AXES_INPUT |= {name: 1 for name in OPERATORS if name.startswith("Reduce")}
