@@ -175,10 +175,10 @@ def test_a_video_still_plays_after_a_bad_frame(cli, folders, tmp_path):
 def test_a_video_still_plays_after_ctrl_c(cli, folders, tmp_path, monkeypatch):
     deliver, calls = duolens.Stream._deliver, itertools.count()
 
-    def interrupted(stream):
+    def interrupted(stream, job):
         if next(calls) == 2:
             raise KeyboardInterrupt
-        return deliver(stream)
+        return deliver(stream, job)
 
     monkeypatch.setattr(duolens.Stream, "_deliver", interrupted)
     assert cli("fuse", *folders, "-o", tmp_path / "out.mp4").status == 130
