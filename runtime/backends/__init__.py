@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Protocol
 
-from duolens.runtime.backends.offline_cores import check_onnx_runtime_starts
+from duolens.runtime.backends import ort
 from duolens.runtime.errors import BackendError, unknown
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.spec import Spec
@@ -100,7 +100,7 @@ def _create(name: str, weights: Weights) -> Backend:
 
 def _import(name: str) -> ModuleType:
     if name == "onnxruntime":
-        check_onnx_runtime_starts()
+        ort.load()
     return importlib.import_module(f"{__name__}.{_MODULES[name]}")
 
 

@@ -1,5 +1,6 @@
 """The commands that show, time and test an installation."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -81,19 +82,17 @@ def bench(
 
 
 def doctor(model: Model = "fast", as_json: AsJson = False) -> None:
-    """List what is installed, and test each backend. Exits 1 if one gives wrong pictures."""
-    from duolens.doctor import self_test, versions
-    from duolens.runtime.backends import open_backend
-    from duolens.weights import find_weights
+    """List what is installed, and test each backend. Exits 1 if one gives wrong pictures, or if none works."""
+    from duolens.doctor import automatic_choice, self_test, versions
 
-    found, backends = versions(), self_test(model)
-    automatic = open_backend("auto", find_weights(model))
-    automatic.close()
+    logging.getLogger("duolens").setLevel(logging.WARNING)  # the table below names each backend
+    found, backends, (automatic, reason) = versions(), self_test(model), automatic_choice(model)
     if as_json:
-        print_json({"versions": found, "backends": backends, "auto": automatic.name})
+        print_json({"versions": found, "backends": backends, "auto": automatic, "auto_reason": reason})
     else:
-        print(*(f"{name:14} {version or '-'}" for name, version in found.items()), "", sep="\n")
+        print(*(f"{name:16} {version or '-'}" for name, version in found.items()), "", sep="\n")
         for row in backends:
             print(f"{row['backend']}: {row['status']}. {row['detail']}")
-        print(f"auto picks {automatic.name} ({automatic.device})")
-    raise typer.Exit(int(any(row["status"] == "FAILED" for row in backends)))
+        print(f"auto picks {automatic or 'nothing'} {reason}")
+    statuses = {row["status"] for row in backends}
+    raise typer.Exit(int("FAILED" in statuses or "ok" not in statuses))
