@@ -69,7 +69,7 @@ class _Storage(CompileResultCacheImpl):
 class _Cache(FunctionCache):
     """Unpickling a damaged file can raise anything, so every error counts as a miss."""
 
-    _impl_class = _Storage  # type: ignore[assignment]
+    _impl_class = _Storage
     _damaged = False
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -47,7 +47,7 @@ _NAMES_BY_TYPES = {
 OPERATORS = {name: types for types, names in _NAMES_BY_TYPES.items() for name in names.split()}
 
 # The values that an attribute may have, where TensorRT takes fewer than ONNX.
-ATTRIBUTE_CHOICES = {
+ATTRIBUTE_CHOICES: dict[str, dict[str, tuple[str | int, ...]]] = {
     "Resize": {
         "coordinate_transformation_mode": ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"),
         "keep_aspect_ratio_policy": ("stretch",),
