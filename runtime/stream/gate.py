@@ -30,6 +30,45 @@ class Verdict:
     def beats(self, other: Verdict, margin: float = 0) -> bool:
         return self.refusal is None and (other.refusal is not None or self.score > other.score + margin)
 
+    def differs_from(self, other: Verdict) -> bool:
+        return self.refusal != other.refusal or abs(self.score - other.score) > SIDE_MARGIN
+
+
+def shows_side(one_side: Verdict, other_side: Verdict) -> bool:
+    """Whether a pair tells the two sides apart. A black, blown or featureless one matches alike on both."""
+    return one_side.beats(other_side, SIDE_MARGIN) or other_side.beats(one_side, SIDE_MARGIN)
+
+
+class SideCheck:
+    """Notices a wrong `mono_side`. A check costs a second match, so once one has shown the side they are rare."""
+
+    def __init__(self) -> None:
+        self._is_doubted = self._is_shown = False
+        self._last_checked: Verdict | None = None
+        self._frames_since_check = 0
+        self._retry_after = 1  # frames; doubles with each check that shows nothing
+
+    def doubts(self, verdict: Verdict, other_side: Callable[[], Verdict]) -> bool:
+        self._frames_since_check += 1
+        if self._is_due(verdict):
+            other = other_side()
+            self._is_doubted, self._is_shown = other.beats(verdict, SIDE_MARGIN), shows_side(verdict, other)
+            if self._is_shown or self._last_checked is None:
+                self._retry_after = 1
+            elif self._frames_since_check >= self._retry_after:
+                self._retry_after *= 2
+            self._last_checked, self._frames_since_check = verdict, 0
+        return self._is_doubted
+
+    def _is_due(self, verdict: Verdict) -> bool:
+        if self._last_checked is None:
+            return True
+        if verdict.refusal and self._frames_since_check >= SIDE_CHECK_FRAMES:
+            return True
+        if not self._is_shown:
+            return verdict.differs_from(self._last_checked) or self._frames_since_check >= self._retry_after
+        return self._is_doubted and not verdict.refusal
+
 
 class Decider:
     """Decides frame by frame. With `recovery`, that many good frames must pass before fusion resumes."""
@@ -37,13 +76,12 @@ class Decider:
     def __init__(self, side: Side | None, recovery: int = 0) -> None:
         self._side, self._recovery = side, recovery
         self._frames_to_wait = 0
-        self._frames_since_side_check: int | None = None
-        self._side_is_doubted = False
+        self._side_check = SideCheck()
 
     def refusal(self, verdict: Verdict, other_side: Callable[[], Verdict]) -> str | None:
         """Why this frame must not be fused, or None."""
         refusal = verdict.refusal
-        if self._side and self._doubts_side(verdict, other_side):
+        if self._side and self._side_check.doubts(verdict, other_side):
             advice = f"the frames match better with mono_side={OPPOSITE[self._side]!r}"
             refusal = f"the mono camera is probably not on the {self._side} side: {advice}"
         if refusal:
@@ -52,11 +90,3 @@ class Decider:
             self._frames_to_wait -= 1
             return "waiting for a run of good frames, so that the viewpoint does not flicker"
         return refusal
-
-    def _doubts_side(self, verdict: Verdict, other_side: Callable[[], Verdict]) -> bool:
-        """The check costs a second match, so it runs on the first frame and then only when something is amiss."""
-        age = self._frames_since_side_check
-        if age is None or (age >= SIDE_CHECK_FRAMES if verdict.refusal else self._side_is_doubted):
-            self._side_is_doubted, age = other_side().beats(verdict, SIDE_MARGIN), 0
-        self._frames_since_side_check = age + 1
-        return self._side_is_doubted
