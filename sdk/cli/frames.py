@@ -1,24 +1,24 @@
 """The commands that turn frames into pictures."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from tqdm import tqdm
 from typer import Argument, Option
 
 from duolens import api
-from duolens.cli.options import BackendName, Model, Output, RigFile, Threads, check_not_an_input, parse_size
+from duolens.cli.clips import fuse_clip
+from duolens.cli.options import BackendName, Model, Output, RigFile, Threads, Tolerance, check_not_an_input, parse_size
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.io import sinks
-from duolens.runtime.io.images import FRAME_SUFFIXES, check_image_suffix, write_image
+from duolens.runtime.io.images import FRAME_SUFFIXES, RAW_SUFFIXES, check_image_suffix, write_image
 from duolens.runtime.io.loading import load_frame
-from duolens.runtime.io.sources import FolderSource, VideoSource, check_same_frames, open_source
-from duolens.runtime.rig.rig import Rig
 
-Source = Annotated[str, Argument(help="An image, folder, video, /dev/video device or GStreamer pipeline.")]
+# Text, because a Path would fold the two slashes of a URL into one.
+Sink = Annotated[
+    str, Option("--output", "-o", help="A file, folder, pattern such as out/%04d.jpg, URL or GStreamer pipeline.")
+]
+Source = Annotated[str, Argument(help="An image, folder, video, .raw file, /dev/video device or GStreamer pipeline.")]
 Side = Annotated[str | None, Option(help="left, right, top or bottom. By default left or right is worked out.")]
 ColorFormat = Annotated[str | None, Option(help="The colour camera's format, such as SRGGB8.")]
 Gate = Annotated[bool, Option(help="Return the colour camera's own image when fusion fails.")]
@@ -28,7 +28,7 @@ Rate = Annotated[float | None, Option(min=0.1, max=1000, help="Frames per second
 def fuse(
     mono: Source,
     color: Source,
-    output: Output,
+    output: Sink,
     rig: RigFile = None,
     model: Model = "fast",
     mono_side: Side = None,
@@ -41,13 +41,15 @@ def fuse(
     """Fuse two images, two folders or two videos."""
     fields = api.rig_fields(rig, mono_side=mono_side, color_format=color_format)
     options: dict[str, Any] = {"model": model, "backend": backend, "threads": threads, "gate": gate}
-    are_images = [Path(source).suffix.lower() in FRAME_SUFFIXES for source in (mono, color)]
+    are_images = [_is_one_frame(source, output) for source in (mono, color)]
     if not any(are_images):
-        return _run_stream(mono, color, output, fields, options, fps)
+        return fuse_clip(mono, color, output, fields, options, {}, fps)
     if not all(are_images):
         raise DuolensError(f"{mono if are_images[0] else color} is one image, but the other input is not.")
-    check_not_an_input(output, mono, color)
-    check_image_suffix(output)
+    if not sinks.is_on_disk(output):
+        raise DuolensError("two images make one image file. A URL or a GStreamer pipeline takes a stream.")
+    check_not_an_input(Path(output), mono, color)
+    check_image_suffix(Path(output))
     with ThreadPoolExecutor(2) as readers:
         frames = list(readers.map(load_frame, (mono, color), ("mono", "color")))
     result = api.fuse(frames[0], frames[1], **options, **fields)
@@ -56,65 +58,30 @@ def fuse(
     print(f"{output}: {outcome} (score {result.score:.1f} dB)")
 
 
+def _is_one_frame(source: str, output: str) -> bool:
+    """A headerless file may hold many frames, so the output tells."""
+    suffix = Path(source).suffix.lower()
+    return suffix in FRAME_SUFFIXES and not (suffix in RAW_SUFFIXES and sinks.takes_many_frames(output))
+
+
 def stream(
     mono: Source,
     color: Source,
-    output: Output,
+    output: Sink,
     rig: Annotated[Path, Option(help="A rig file.")],
     model: Model = "fast",
     gate: Gate = True,
     backend: BackendName = "auto",
     threads: Threads = None,
     fps: Rate = None,
-    tolerance: Annotated[float | None, Option(min=0, help="The most skew in a pair, in seconds.")] = None,
+    tolerance: Tolerance = None,
+    keep_unpaired: Annotated[bool, Option(help="Use a colour frame with no partner by itself.")] = False,
     frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
 ) -> None:
-    """Fuse two cameras until they end or Ctrl-C, into a video or numbered images."""
+    """Fuse two cameras until they end or Ctrl-C, into a video, numbered images, a URL or a GStreamer pipeline."""
     options = {"model": model, "backend": backend, "threads": threads, "gate": gate}
-    _run_stream(mono, color, output, api.rig_fields(rig), options, fps, tolerance, frames)
-
-
-def _run_stream(
-    mono: str,
-    color: str,
-    output: Path,
-    fields: dict[str, Any],
-    options: dict[str, Any],
-    fps: float | None,
-    tolerance: float | None = None,
-    limit: int | None = None,
-) -> None:
-    check_not_an_input(output.parent if "%" in output.name else output, mono, color)
-    rig = Rig(**fields) if "width" in fields else None
-    first, second = open_source(mono, "mono", rig), open_source(color, "color", rig)
-    names = None
-    if isinstance(first, FolderSource) and isinstance(second, FolderSource):
-        check_same_frames(first, second)
-        names = [path.stem for path in first.paths]
-    if isinstance(first, FolderSource | VideoSource) and isinstance(second, FolderSource | VideoSource):
-        with api.open_for(first.first(), second.first(), fields, **options) as probe:
-            rig = probe.rig
-    assert rig
-    rate = fps or getattr(first, "rate", None) or 30
-    to_video = sinks.is_video(output)
-    with (
-        api.Pipeline(rig, output_format=sinks.video_format(rig) if to_video else "RGB24", **options) as pipeline,
-        sinks.video_sink(output, rig, rate) if to_video else sinks.image_sink(output, names) as write,
-        pipeline.stream(first, second, tolerance=tolerance) as results,
-    ):
-        print(f"{rig.mono} + {rig.color} on {pipeline.backend.name} ({pipeline.backend.device})", file=sys.stderr)
-        reasons: set[str] = set()
-        try:
-            total = limit or getattr(first, "count", None)
-            for result in tqdm(islice(results, limit), total=total, unit=" frames", disable=None):
-                write(result)
-                if result.reason and result.reason not in reasons:
-                    reasons.add(result.reason)
-                    tqdm.write(f"fallback: {result.reason}", sys.stderr)
-        finally:
-            results.close()
-            if results.stats.delivered:
-                print(results.stats)
+    stream_options = {"tolerance": tolerance, "keep_unpaired": keep_unpaired}
+    fuse_clip(mono, color, output, api.rig_fields(rig), options, stream_options, fps, frames)
 
 
 def demosaic(

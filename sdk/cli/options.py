@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from tabulate import tabulate
 from typer import Option
 
 from duolens.runtime.errors import DuolensError
@@ -19,6 +18,7 @@ Model = Annotated[str, Option(help="fast, quality, paper, or the path of a bundl
 BackendName = Annotated[str, Option(help="auto, onnxruntime, tensorrt or torch.")]
 RigFile = Annotated[Path | None, Option(help="A rig file.")]
 Threads = Annotated[int | None, Option(help="CPU threads. By default the cores, up to 8.")]
+Tolerance = Annotated[float | None, Option(min=0, help="The most skew in a pair, in seconds.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 MaxLoss = Annotated[float, Option(help="The most PSNR to lose on average, in dB.")]
 
@@ -31,11 +31,15 @@ def parse_size(text: str, option: str) -> tuple[int, int]:
 
 def check_not_an_input(output: Path, *inputs: str | Path) -> None:
     for source in inputs:
-        if os.path.realpath(source) == os.path.realpath(output):
+        # Links, and disks that ignore letter case, give one file several names. os.path never raises for a long one.
+        is_same = os.path.exists(source) and os.path.exists(output) and Path(source).samefile(output)  # noqa: PTH110
+        if is_same or os.path.realpath(source) == os.path.realpath(output):
             raise DuolensError(f"{output} is an input too. Choose another output, so that it is not overwritten.")
 
 
 def print_table(title: str, rows: Sequence[Mapping[str, Any]], digits: int = 3) -> None:
+    from tabulate import tabulate
+
     print(title, tabulate(rows, "keys", floatfmt=f".{digits}f", missingval="-"), "", sep="\n")
 
 
