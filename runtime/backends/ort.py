@@ -19,6 +19,7 @@ from duolens.runtime.errors import BackendError, require
 CPUS = Path("/sys/devices/system/cpu")
 # One release aborts on import, and another at its first model.
 _TRIAL = (
+    "import sys; sys.path[:] = sys.argv[1:];"
     "import onnxruntime.datasets as examples, onnxruntime;"
     "onnxruntime.InferenceSession(examples.get_example('sigmoid.onnx'), providers=['CPUExecutionProvider'])"
 )
@@ -52,4 +53,4 @@ def _cores(state: str) -> str:
 @cache
 def _trial_aborts(online: str) -> bool:
     """Tried once for each set of online cores."""
-    return subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True).returncode < 0
+    return subprocess.run([sys.executable, "-c", _TRIAL, *sys.path], capture_output=True).returncode < 0
