@@ -2,6 +2,7 @@
 
 from duolens.api import Pipeline, demosaic, fuse
 from duolens.runtime.errors import BackendError, DuolensError, FrameError, ModelError, RigError, SourceError
+from duolens.runtime.io.sinks import open_sink
 from duolens.runtime.io.sources import open_source
 from duolens.runtime.pixels.frames import Frame, Result
 from duolens.runtime.rig.lenses import Calibration, Lens
@@ -27,5 +28,6 @@ __all__ = [
     "Stream",
     "demosaic",
     "fuse",
+    "open_sink",
     "open_source",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import select
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from duolens.runtime.errors import SourceError, require
 from duolens.runtime.io import tegra
+from duolens.runtime.io.gstreamer import FORMAT_NAMES, load_gstreamer
 from duolens.runtime.pixels.formats import FORMATS, parse_format
 from duolens.runtime.pixels.frames import Frame
 from duolens.runtime.pixels.rows import strided_rows
@@ -20,7 +20,6 @@ from duolens.runtime.stream.feed import IDLE
 POLL_SECONDS = 0.1
 V4L2_BUFFERS = 4
 DEEP_BAYER_SINCE = (1, 24)  # the first GStreamer with Bayer of over 8 bits
-_GSTREAMER_FORMATS = {"GREY": "GRAY8", "RGB24": "RGB", "BGR24": "BGR", "YUYV": "YUY2"}
 
 
 def _rows(data: Any, camera: Camera, stride: int, offsets: Sequence[int] = ()) -> np.ndarray:
@@ -80,15 +79,7 @@ class GStreamerSource:
     def __init__(self, description: str, camera: Camera) -> None:
         self.camera = camera
         self._layout = parse_format(camera.format.name)  # as the driver calls it, which may be Bayer for a mono sensor
-        gi = require("gi", "a GStreamer source", "Install python3-gi and gir1.2-gst-plugins-base-1.0.")
-        try:
-            gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
-        except ValueError as error:
-            raise SourceError(f"GStreamer did not load ({error}). Install gir1.2-gst-plugins-base-1.0.") from error
-        self._gst, self._video, glib = (
-            importlib.import_module(f"gi.repository.{name}") for name in ("Gst", "GstVideo", "GLib")
-        )
-        self._gst.init(None)
+        self._gst, self._video, glib = load_gstreamer()
         try:
             self._pipeline = self._gst.parse_launch(f"{description} ! {self._caps()} ! appsink name=duolens")
         except glib.Error as error:
@@ -109,7 +100,7 @@ class GStreamerSource:
                 raise SourceError(f"{self._gst.version_string()} has only 8-bit Bayer, not {layout.name}. {way_out}")
             depth = f"{layout.bits}le" if layout.bits > 8 else ""
             return f"video/x-bayer,format={layout.order.lower()}{depth},{size}"
-        name = "GRAY16_LE" if layout.bits > 8 else _GSTREAMER_FORMATS.get(layout.name, layout.name)
+        name = "GRAY16_LE" if layout.bits > 8 else FORMAT_NAMES.get(layout.name, layout.name)
         return f"video/x-raw,format={name},{size}"
 
     def __iter__(self) -> Iterator[Any]:

@@ -10,14 +10,14 @@ import cv2
 import typer
 
 from duolens import __version__
-from duolens.cli import deploy, frames, learn, rigs, tools
+from duolens.cli import deploy, frames, learn, record, rigs, tools
 from duolens.cli.log import log_to_terminal
 from duolens.runtime.errors import DuolensError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(tools.demo, frames.fuse, frames.demosaic, frames.stream, deploy.convert, deploy.verify, rigs.calibrate),
-    *(learn.train, learn.evaluate, tools.bench, tools.doctor),
+    *(record.record, learn.train, learn.evaluate, tools.bench, tools.doctor),
 ):
     app.command()(command)
 
@@ -50,6 +50,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent; OpenCV 5 moved the call
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a stopped service still finishes its video
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup's choice stands
+        signal.signal(signal.SIGHUP, signal.default_int_handler)  # so does one whose terminal has closed
     gc.set_threshold(100_000)  # loading numba makes many objects and no garbage, so collecting only slows the start
     status = run(sys.argv[1:])
     gc.freeze()  # and the exit
