@@ -10,8 +10,10 @@ import numpy as np
 
 from duolens.runtime import pipeline
 from duolens.runtime.demosaicker import run_demosaic
-from duolens.runtime.io.loading import Loaded, check_has_color, infer_rig, load_frame
+from duolens.runtime.io.loading import Loaded, check_one_frame, infer_rig, load_frame
 from duolens.runtime.pixels.frames import Result
+from duolens.runtime.pixels.mistakes import check_mosaic, check_pair
+from duolens.runtime.pixels.parallax import side_from_parallax
 from duolens.runtime.rig import rig_file
 from duolens.runtime.rig.rig import Rig
 from duolens.weights import ModelLike, find_weights
@@ -49,14 +51,20 @@ def rig_fields(rig: Rig | str | Path | None, **overrides: Any) -> dict[str, Any]
 
 
 def open_for(mono: Loaded, color: Loaded, fields: dict[str, Any], **options: Any) -> Pipeline:
-    """A pipeline for frames like these. If `fields` names no side, this pair decides between left and right."""
+    """A pipeline for frames like these, unless they show a mistake. If `fields` names no side, they decide it."""
     rig = infer_rig(mono, color, fields)
-    if rig.color.format.kind == "rgb":
-        check_has_color(color)
+    check_one_frame(mono, rig.mono)
+    check_one_frame(color, rig.color)
+    check_pair(mono.data, color.data, rig)
     options["model"] = find_weights(options.get("model", "fast"))
+    if "mono_side" in fields or rig.calibration:
+        return Pipeline(rig, **options)
+    if side := side_from_parallax(mono.data, color.data, rig):
+        return Pipeline(replace(rig, mono_side=side), **options)
+    # The scene is hard to read, so the model's own matcher decides between left and right.
     opened = Pipeline(rig, **options)
     try:
-        side = rig.mono_side if "mono_side" in fields else opened.find_side(mono.data, color.data)
+        side = opened.find_side(mono.data, color.data)
     except BaseException:
         opened.close()
         raise
@@ -99,4 +107,7 @@ def demosaic(
     if frame.facts.get("color_format") == "RGB24":
         frame = Loaded(frame.data)
     fields["color_format"] = format or fields.get("color_format") or frame.facts.get("color_format", "SRGGB8")
-    return run_demosaic(frame.data, infer_rig(Loaded(b""), frame, fields), find_weights(model), backend, threads)
+    rig = infer_rig(Loaded(b""), frame, fields)
+    check_one_frame(frame, rig.color)
+    check_mosaic(frame.data, rig)
+    return run_demosaic(frame.data, rig, find_weights(model), backend, threads)

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from tqdm import tqdm
 
 from duolens.runtime.errors import RigError
-from duolens.runtime.io.images import read_image, to_uint8
+from duolens.runtime.io.images import RAW_SUFFIXES
+from duolens.runtime.io.loading import load_frame
+from duolens.runtime.io.raw_files import RawFile
+from duolens.runtime.pixels.formats import parse_format
+from duolens.runtime.pixels.gray import gray_picture, without_mosaic
 from duolens.runtime.rig.lenses import Calibration, Lens
+from duolens.runtime.rig.rig import Rig, Role
 
 LEAST_SHOTS = 6
 MAX_ERROR = 1.0  # pixels RMS, per 1000 of image width above the first
 LEAST_TILT = 10.0  # degrees between the most different poses
 LEAST_COVERAGE = 0.25
+LEAST_BASELINE = 0.01  # squares
 SEARCH_WIDTH = 1280
+CORNER_WINDOW = 0.3  # of a square, so that it never reaches the next corner
 
 
 @dataclass(frozen=True)
@@ -28,13 +38,15 @@ class BoardFit:
     skipped: list[Path]
 
 
-def calibrate_from_shots(mono: list[Path], color: list[Path], board: tuple[int, int]) -> BoardFit:
-    """`board` counts inner corners. Shots pair in order."""
+def calibrate_from_shots(
+    mono: list[Path], color: list[Path], board: tuple[int, int], fields: Mapping[str, Any]
+) -> BoardFit:
+    """`board` counts inner corners. Shots pair in order. The rig's `fields` say how to read headerless ones."""
     views: tuple[list[np.ndarray], ...] = ([], [])
     sizes: list[tuple[int, int]] = []
     skipped = []
     for paths in tqdm(list(zip(mono, color, strict=True)), "finding corners", leave=False, disable=None):
-        images = [_gray(path) for path in paths]
+        images = [_read_shot(paths[0], "mono", fields), _read_shot(paths[1], "color", fields)]
         sizes = sizes or [(image.shape[1], image.shape[0]) for image in images]
         for path, image, size in zip(paths, images, sizes):
             if image.shape[::-1] != size:
@@ -50,6 +62,14 @@ def calibrate_from_shots(mono: list[Path], color: list[Path], board: tuple[int, 
             f"both cameras show a {board[0]}x{board[1]} board in {len(views[0])} of {len(mono)} shots, "
             f"and {LEAST_SHOTS} are needed. --board counts the inner corners, not the squares."
         )
+    calibration, error = _fit(views, sizes, board)
+    return BoardFit(calibration, error, len(views[0]), skipped)
+
+
+def _fit(
+    views: tuple[list[np.ndarray], ...], sizes: list[tuple[int, int]], board: tuple[int, int]
+) -> tuple[Calibration, float]:
+    """The calibration, in units of one square, from the corners that each camera saw; and its error."""
     grid = np.zeros((board[0] * board[1], 3), np.float32)
     grid[:, :2] = np.indices(board).T.reshape(-1, 2)
     grids = [grid] * len(views[0])
@@ -57,21 +77,33 @@ def calibrate_from_shots(mono: list[Path], color: list[Path], board: tuple[int, 
     error, mono_matrix, mono_terms, color_matrix, color_terms, rotation, translation, *_ = cv2.stereoCalibrate(
         grids, *views, *intrinsics, sizes[0], flags=cv2.CALIB_USE_INTRINSIC_GUESS
     )  # type: ignore[call-overload]
-    if not error <= (limit := MAX_ERROR * max(1, *(size[0] / 1000 for size in sizes))):
+    limit = MAX_ERROR * max(1, *(width / 1000 for width, _ in sizes))
+    if not error <= limit:  # NaN fails too
         raise RigError(
             f"the calibration is off by {error:.2f} px; the limit is {limit:.2g}. "
             "Keep the board flat and still, and check that the shots pair up."
         )
-    if np.linalg.norm(translation) < 0.01:
+    if np.linalg.norm(translation) < LEAST_BASELINE:
         raise RigError("both folders show the same viewpoint. Is one a copy of the other?")
     lenses = Lens.from_matrix(sizes[0], mono_matrix, mono_terms), Lens.from_matrix(sizes[1], color_matrix, color_terms)
-    return BoardFit(Calibration(*lenses, rotation.tolist(), translation.ravel().tolist()), error, len(grids), skipped)
+    return Calibration(*lenses, rotation.tolist(), translation.ravel().tolist()), error
 
 
-def _gray(path: Path) -> np.ndarray:
-    image = read_image(path)
-    image = cv2.normalize(image, image, 0, 65535, cv2.NORM_MINMAX) if image.dtype == np.uint16 else image
-    return to_uint8(image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))
+def _read_shot(path: Path, role: Role, fields: Mapping[str, Any]) -> np.ndarray:
+    """A shot as 8-bit gray of full contrast."""
+    if path.suffix.lower() in RAW_SUFFIXES:
+        camera = Rig.camera_of(fields, role)
+        # The board stands still, so any frame of a file will do; by the last, exposure has settled.
+        gray = gray_picture(deque(RawFile(path, camera), maxlen=1)[0], camera)
+    else:
+        shot = load_frame(path, role)
+        gray = shot.data.astype(np.float32)
+        if gray.ndim == 3:
+            gray = cv2.cvtColor(gray, cv2.COLOR_RGB2GRAY)
+        elif role == "color" and parse_format({**fields, **shot.facts}.get("color_format", "GREY")).kind == "bayer":
+            gray = without_mosaic(gray)
+    black, white = np.percentile(gray[::4, ::4], (0.1, 99.9))  # not the extremes, which are dead and hot pixels
+    return cv2.convertScaleAbs(np.maximum(gray - np.float32(black), 0), alpha=255 / max(white - black, 1e-6))
 
 
 def _corners(image: np.ndarray, board: tuple[int, int]) -> np.ndarray | None:
@@ -82,7 +114,7 @@ def _corners(image: np.ndarray, board: tuple[int, int]) -> np.ndarray | None:
     corners = ((corners.reshape(-1, 1, 2) + 0.5) / scale - 0.5).astype(np.float32)
     lattice = corners.reshape(board[1], board[0], 2)
     square = min(np.linalg.norm(np.diff(lattice, axis=axis), axis=2).min() for axis in (0, 1))
-    window = max(2, int(square * 0.3))
+    window = max(2, int(square * CORNER_WINDOW))
     return cv2.cornerSubPix(image, corners, (window, window), (-1, -1), (cv2.TERM_CRITERIA_EPS, 0, 1e-3))
 
 

@@ -13,6 +13,7 @@ from duolens.runtime.rig.rig import Camera
 
 MAX_ROW_PADDING = 512  # no driver aligns rows more coarsely
 SAMPLED_ROWS = 64
+RUN = 30  # samples; whole groups of both packings
 SKEWED = 0.7  # a stride is wrong if another makes neighbouring rows differ by less than this share as much
 SAME_PICTURE = 0.8  # the correlation above which padding is a row of the picture
 
@@ -50,8 +51,11 @@ class RawFile:
         camera = self._camera
         stride = camera.stride or camera.row_bytes
         exact = stride * camera.rows
-        if size > camera.row_bytes * camera.rows:
-            self._check_stride(size, stride)
+        # The size alone cannot tell several frames from padded rows or deeper samples, but the picture can.
+        if size >= exact and size > camera.row_bytes * camera.rows:
+            self._check_depth(size)
+            self._check_whole_multiples(size, stride)
+            self._check_skew(size, stride)
         if holds_one_frame(size, camera):
             return size
         paged = -(-exact // PAGE_BYTES) * PAGE_BYTES
@@ -60,44 +64,71 @@ class RawFile:
                 return frame_bytes
         raise FrameError(length_mismatch(str(self.path), size, camera))
 
-    def _check_stride(self, size: int, stride: int) -> None:
-        """The size alone cannot tell several frames from padded rows, but the picture can."""
-        camera, key = self._camera, f"{self._camera.role}_stride"
-        rows_per_stride, rest = divmod(stride, camera.row_bytes)
-        if rows_per_stride > 1 and not rest and size >= stride * camera.rows and self._padding_is_picture(stride):
-            frames = size // (camera.row_bytes * camera.rows)
-            raise FrameError(f"{self.path} holds {frames} frames of {camera} whose rows are not padded. Remove {key}.")
-        candidates = range(camera.row_bytes, camera.row_bytes + MAX_ROW_PADDING + 1)
-        fitting = [other for other in candidates if size % (other * camera.rows) == 0 and other != stride]
-        if not fitting or size < stride * camera.rows:
-            return
-        best = min(fitting, key=self._roughness)
-        if self._roughness(best) < SKEWED * self._roughness(stride) and (stride % best or best != camera.row_bytes):
-            frames = size // (best * camera.rows)
-            raise FrameError(
-                f"{self.path} holds {frames} frame{'s' if frames > 1 else ''} of {camera} with {best:,} bytes from "
-                f"row to row, not {stride:,}. Set {key} to {best} in the rig file."
-            )
-
-    def _sample(self, stride: int) -> np.ndarray:
-        """Rows from the middle of the first frame, with their padding."""
+    def _check_depth(self, size: int) -> None:
+        """One byte of every word that holds 12 bits or fewer takes few values."""
         camera = self._camera
-        start = (camera.height - SAMPLED_ROWS) // 4 * 2
-        rows = np.frombuffer(self._read(start * stride, SAMPLED_ROWS * stride), np.uint8).reshape(-1, stride)
-        in_words = camera.format.bits > 8 and not camera.format.packed and stride % 2 == 0
-        return (rows.view("<u2") if in_words else rows).astype(np.float32)
+        if camera.format.is_raw and camera.format.bits == 8 and size % (2 * camera.row_bytes * camera.rows) == 0:
+            sample = self._bytes(2 * camera.row_bytes)
+            few, many = sorted(len(np.unique(sample[:, half::2])) for half in (0, 1))
+            if few <= 16 and many > 128:
+                raise FrameError(
+                    f"{self.path} holds 16-bit words, not {camera}. Set {camera.role}_format to its depth."
+                )
+
+    def _check_whole_multiples(self, size: int, stride: int) -> None:
+        """A stride of several rows' length fits the same file as several frames do."""
+        row_bytes, rows = self._camera.row_bytes, self._camera.rows
+        frames, rest = divmod(size, row_bytes * rows)
+        if rest:
+            return
+        if stride > row_bytes and stride % row_bytes == 0:
+            runs, period = self._run_means(), stride // row_bytes
+            padding, below = runs[1:-2:period], runs[3::period]  # rows two apart have the same colours in a mosaic
+            if min(padding.std(), below.std()) > 0 and np.corrcoef(padding.ravel(), below.ravel())[0, 1] > SAME_PICTURE:
+                key = f"{self._camera.role}_stride"
+                raise FrameError(f"{self.path} holds {frames} frames of {self._camera} with no padding. Remove {key}.")
+        elif stride == row_bytes:
+            is_blank = np.ptp(self._run_means(), axis=1) == 0
+            for period in range(2, min(frames, SAMPLED_ROWS // 4) + 1):
+                if frames % period == 0 and np.array_equal(is_blank, np.arange(len(is_blank)) % period > 0):
+                    raise self._other_stride(size, period * row_bytes)
+
+    def _check_skew(self, size: int, stride: int) -> None:
+        camera = self._camera
+        step = 2 if self._holds_words else 1
+        candidates = range(camera.row_bytes, camera.row_bytes + MAX_ROW_PADDING + 1, step)
+        # A stride that divides the other has no skew against it.
+        fitting = [
+            other for other in candidates if size % (other * camera.rows) == 0 and stride % other and other % stride
+        ]
+        best = min(fitting, key=self._roughness, default=None)
+        if best and self._roughness(best) < SKEWED * self._roughness(stride):
+            raise self._other_stride(size, best)
+
+    def _other_stride(self, size: int, stride: int) -> FrameError:
+        camera, frames = self._camera, size // (stride * self._camera.rows)
+        return FrameError(
+            f"{self.path} holds {frames} frame{'s' if frames > 1 else ''} of {camera} with {stride:,} bytes from one "
+            f"row to the next. Set {camera.role}_stride to {stride} in the rig file."
+        )
+
+    @property
+    def _holds_words(self) -> bool:
+        return self._camera.format.bits > 8 and not self._camera.format.packed
+
+    def _bytes(self, stride: int, first_row: int = 0) -> np.ndarray:
+        return np.frombuffer(self._read(first_row * stride, SAMPLED_ROWS * stride), np.uint8).reshape(-1, stride)
+
+    def _samples(self, stride: int, first_row: int = 0) -> np.ndarray:
+        rows = np.ascontiguousarray(self._bytes(stride, first_row)[:, : self._camera.row_bytes])
+        return (rows.view("<u2") if self._holds_words else rows).astype(np.float32)
 
     def _roughness(self, stride: int) -> float:
-        """How much rows differ from the next but one, which has the same colours in a mosaic."""
-        sample = self._sample(stride)
-        if sample.shape[1] == stride and self._camera.format.bits > 8 and not self._camera.format.packed:
-            return np.inf  # rows of words never start at odd bytes
-        picture = sample[:, : sample.shape[1] * self._camera.row_bytes // stride]
-        return float(np.abs(picture[2:] - picture[:-2]).mean())
+        """How much rows in the middle of the first frame differ from the next but one."""
+        samples = self._samples(stride, (self._camera.height - SAMPLED_ROWS) // 2)
+        return float(np.abs(samples[2:] - samples[:-2]).mean())
 
-    def _padding_is_picture(self, stride: int) -> bool:
-        sample = self._sample(stride)
-        width = sample.shape[1] * self._camera.row_bytes // stride
-        # Means over runs of samples lose the noise and the mosaic.
-        runs = [sample[:, start:][:, : width // 20 * 20].reshape(-1, 20).mean(1) for start in (0, width)]
-        return min(run.std() for run in runs) > 0 and np.corrcoef(*runs)[0, 1] > SAME_PICTURE
+    def _run_means(self) -> np.ndarray:
+        """The file's first rows as if none were padded, averaged along each so that noise and packing vanish."""
+        samples = self._samples(self._camera.row_bytes)
+        return samples[:, : samples.shape[1] // RUN * RUN].reshape(len(samples), -1, RUN).mean(2)

@@ -11,6 +11,7 @@ import numpy as np
 from duolens.runtime.errors import FrameError
 from duolens.runtime.io.images import to_uint8
 from duolens.runtime.pixels.rows import strided_rows
+from duolens.runtime.pixels.words import check_words
 from duolens.runtime.rig.rig import Camera
 
 PAGE_BYTES = 4096
@@ -68,11 +69,8 @@ def gray_channel(image: np.ndarray, camera: Camera) -> np.ndarray:
 def byte_rows(data: Any, camera: Camera) -> np.ndarray:
     """The frame as a uint8 array of one row per line, without padding. Most frames need no copy."""
     array = _as_array(data, camera)
-    if array.ndim > 1:
-        return _from_image(array, camera)[:, : camera.row_bytes]
-    rows = strided_rows(np.ascontiguousarray(array), camera, camera.stride or camera.row_bytes)
-    if rows is None or not holds_one_frame(array.nbytes, camera):
-        raise FrameError(length_mismatch(f"the {camera.role} frame", array.nbytes, camera))
+    rows = _from_image(array, camera)[:, : camera.row_bytes] if array.ndim > 1 else _from_buffer(array, camera)
+    check_words(rows, camera)
     return rows
 
 
@@ -110,14 +108,22 @@ def _as_array(data: Any, camera: Camera) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
 
 
+def _from_buffer(array: np.ndarray, camera: Camera) -> np.ndarray:
+    rows = strided_rows(np.ascontiguousarray(array), camera, camera.stride or camera.row_bytes)
+    if rows is None or not holds_one_frame(array.nbytes, camera):
+        raise FrameError(length_mismatch(f"the {camera.role} frame", array.nbytes, camera))
+    return rows
+
+
 def _from_image(array: np.ndarray, camera: Camera) -> np.ndarray:
     layout, role, shape, rows = camera.format, camera.role, array.shape, camera.rows
     mismatch = f"the {role} frame is {array.dtype} of shape {shape}, but the rig says {camera}."
     if len(array) != rows or array.size == 0:
         raise FrameError(mismatch)
+    holds_words = array.dtype == np.uint16 and not layout.packed
     if layout.bits == 8:
         array = to_uint8(array)
-    elif array.dtype not in ((np.uint8,) if layout.packed else (np.uint8, np.uint16)):
+    elif array.dtype != np.uint8 and not holds_words:
         raise FrameError(mismatch)
     channels = shape[2] if array.ndim == 3 else 1
     if channels in (3, 4):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from duolens.runtime.errors import FrameError
+from duolens.runtime.pixels.balance import exceeds, gray_world, saturation_level, white_balance_of
 from duolens.runtime.pixels.curves import CURVES
 from duolens.runtime.pixels.formats import Format, yuv_matrix
 from duolens.runtime.pixels.frames import byte_rows, check_gpu_array, gray_channel, on_gpu
@@ -15,7 +17,8 @@ from duolens.runtime.workers import Workers, kernel, to_byte
 
 TABLE_BITS = 14  # finer than an 8-bit step even in the toe of the sRGB curve
 BALANCE_MEMORY = 0.95  # per frame of a stream
-MAX_GAIN = 4.0
+SAMPLED_QUAD_ROWS = 16
+THREADED_PIXELS = 2**18  # a smaller frame is done sooner than threads wake
 
 
 def unpacked_shape(camera: Camera) -> tuple[int, ...]:
@@ -31,17 +34,20 @@ class Unpacker:
         layout = camera.format
         self._shape = unpacked_shape(camera)
         self._buffers: dict[int, np.ndarray] = {}
-        balance = rig.white_balance if layout.kind == "bayer" else None
-        self._estimates_balance = layout.kind == "bayer" and (balance or camera.transfer != "none") in ("auto", True)
+        balance = white_balance_of(rig) if layout.kind == "bayer" else None
+        self._is_balanced, self._estimates_balance = balance is not None, balance == "auto"
         self._gains = np.array(balance) if isinstance(balance, tuple) else None
-        levels = (layout.bits, camera.black, camera.white, camera.transfer, balance)
-        self._is_ready = levels == (8, 0, 255, "none", None) and layout.kind != "yuv"
+        self._finds_saturation, self._saturation = rig.color_white_level is None, 1.0
+        is_developed = (layout.bits, camera.black, camera.white, camera.transfer) == (8, 0, 255, "none")
+        self._is_ready = is_developed and not self._is_balanced and layout.kind != "yuv"
         self._yuv = _yuv_terms(rig)
         if self._is_ready or layout.kind == "yuv":
             return
-        dropped_bits = max(0, layout.bits - TABLE_BITS)
+        # A 16-bit word may hold a sensor of fewer bits, as in a DNG; then the white level tells how many.
+        bits = layout.bits if layout.bits < 16 else math.ceil(camera.white).bit_length()
+        dropped_bits = max(0, bits - TABLE_BITS)
         self._shift = camera.shift + dropped_bits
-        codes = np.arange(2 ** (layout.bits - dropped_bits)) * 2**dropped_bits + (2**dropped_bits - 1) / 2
+        codes = np.arange(2 ** (bits - dropped_bits)) * 2**dropped_bits + (2**dropped_bits - 1) / 2
         self._linear = ((codes - camera.black) / (camera.white - camera.black)).astype(np.float32)
         self._site_colors = ["RGB".index(color) for color in layout.order or "GGGG"]
         self._curve = np.rint(255 * CURVES[camera.transfer].encode(np.linspace(0, 1, 2**TABLE_BITS))).astype(np.uint8)
@@ -70,8 +76,7 @@ class Unpacker:
             terms = (_yuv_sites(layout), self._yuv, out.ndim == 3)
             self._workers.run(_unpack_yuv, camera.height, *_strided(rows), *terms, flat_out)
         else:
-            self._check_words(rows)
-            if self._estimates_balance:
+            if self._is_balanced:
                 self._follow_balance(rows)
             self._develop(rows, self._tables, out)
         return out
@@ -80,45 +85,45 @@ class Unpacker:
         layout = self._camera.format
         storage = layout.bits if layout.packed or layout.bits == 8 else 16
         arguments = (*_strided(rows), storage, self._shift, tables, out)
-        if out.size < 2**18:
+        if out.size < THREADED_PIXELS:
             _unpack_raw(0, len(out), *arguments)
         else:
             self._workers.run(_unpack_raw, len(out), *arguments)
 
-    def _check_words(self, rows: np.ndarray) -> None:
-        """A wrong shift would give a white or black picture, so it is an error wherever the data shows it."""
-        camera, bits = self._camera, self._camera.format.bits
-        if bits in (8, 16) or camera.format.packed:
-            return
-        used = int(np.percentile(rows[::64, 1::32], 90)).bit_length() + 8
-        if used > bits + camera.shift:
-            raise FrameError(
-                f"the {camera.role} frame uses {used} bits of each word, but {camera.format.name} with "
-                f"{camera.role}_shift {camera.shift} has {bits + camera.shift}. Jetsons often need {16 - bits}."
-            )
-
     def _make_tables(self) -> np.ndarray:
+        """For each site of a quad, the 8-bit value of every code."""
         gains = np.ones(3) if self._gains is None else self._gains
         # Every colour clips at the same level after its gain, so a blown highlight stays white.
-        scales = (gains / min(1, gains.min()) * (len(self._curve) - 1)).astype(np.float32)
-        steps = (scales[:, None] * self._linear + 0.5).astype(np.int32)
+        scales = gains / min(1, gains.min()) / self._saturation * (len(self._curve) - 1)
+        steps = (scales.astype(np.float32)[:, None] * self._linear + 0.5).astype(np.int32)
         return self._curve.take(steps, mode="clip")[self._site_colors]
 
     def _follow_balance(self, rows: np.ndarray) -> None:
-        """Gray world, on the unclipped quads of a few rows."""
-        tops = np.arange(0, len(rows) - 1, 2 * max(1, len(rows) // 32))
+        quads, saturation = self._sample_quads(rows), self._saturation
+        if self._finds_saturation:
+            self._follow_saturation(quads)
+        if self._estimates_balance:
+            gains = gray_world(quads, self._site_colors, self._saturation)
+            if not self._steady or self._gains is None:
+                self._gains = gains
+            elif gains is not None:  # a black or blown frame says nothing about the light
+                self._gains = BALANCE_MEMORY * self._gains + (1 - BALANCE_MEMORY) * gains
+        if self._estimates_balance or saturation != self._saturation:
+            self._tables = self._make_tables()
+
+    def _follow_saturation(self, quads: np.ndarray) -> None:
+        """A stream keeps the level until a frame exceeds it, so that brightness does not follow the highlights."""
+        if self._steady and self._saturation < 1 and not exceeds(quads, self._saturation):
+            return
+        known_gains = None if self._estimates_balance else self._gains
+        self._saturation = saturation_level(quads, self._site_colors, known_gains) or 1.0
+
+    def _sample_quads(self, rows: np.ndarray) -> np.ndarray:
+        """(4, N) linear values, from every other quad of a few rows."""
+        tops = np.arange(0, len(rows) - 1, 2 * max(1, len(rows) // (2 * SAMPLED_QUAD_ROWS)))
         sample = np.empty((2 * len(tops), self._camera.width), np.float32)
         self._develop(rows[np.add.outer(tops, [0, 1]).ravel()], np.tile(self._linear, (4, 1)), sample)
-        sites = np.stack([sample[y::2, x::4] for y in (0, 1) for x in (0, 1)]).reshape(4, -1)
-        sums = sites @ (sites.max(0) < 0.98).astype(np.float32)
-        means = np.bincount(self._site_colors, sums) / (1, 2, 1)
-        if means.min() <= 1e-3 * sites.shape[1] and self._steady and self._gains is not None:
-            return  # a black or blown frame says nothing about the light
-        gains = (max(means[1], 1e-6) / means.clip(1e-6)).clip(1 / MAX_GAIN, MAX_GAIN)
-        if self._steady and self._gains is not None:
-            gains = BALANCE_MEMORY * self._gains + (1 - BALANCE_MEMORY) * gains
-        self._gains = gains
-        self._tables = self._make_tables()
+        return np.stack([sample[y::2, x::4] for y in (0, 1) for x in (0, 1)]).reshape(4, -1)
 
 
 def _strided(rows: np.ndarray) -> tuple[np.ndarray, int]:
@@ -140,6 +145,7 @@ def _yuv_sites(layout: Format) -> tuple[int, int, int, int]:
 
 
 def _yuv_terms(rig: Rig) -> np.ndarray:
+    """The six terms of the map from YUV to RGB that are not zero, with half a step added for rounding."""
     forward = yuv_matrix(rig.yuv_matrix, rig.yuv_range)
     (gain, _, red_v), (_, green_u, green_v), (_, blue_u, _) = np.linalg.inv(forward[:, :3])
     return np.array([gain, 0.5 - forward[0, 3] * gain, red_v, green_u, green_v, blue_u], np.float32)
@@ -149,6 +155,7 @@ def _yuv_terms(rig: Rig) -> np.ndarray:
 def _unpack_raw(
     first: int, last: int, data: np.ndarray, stride: int, storage: int, shift: int, tables: np.ndarray, out: np.ndarray
 ) -> None:
+    """Rows `first` to `last` through `tables`. `storage` is 8 or 16 for bytes or words, and 10 or 12 for packing."""
     width, top = out.shape[1], np.uint16(tables.shape[1] - 1)
     codes = np.zeros(width + 4, np.uint16)
     for y in range(first, last):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass as plain_dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +18,12 @@ from duolens.runtime.rig import rig_file
 from duolens.runtime.rig.lenses import Calibration
 from duolens.runtime.rig.validation import STRICT, Checked, Matrix
 
+MAX_SHAPE_DIFFERENCE = 0.02  # between two frames that have no calibration
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Length = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
 FormatName = Annotated[str, BeforeValidator(lambda text: parse_format(text).name)]
 Shift = Annotated[int, Field(ge=0, le=8)]
+Role = Literal["mono", "color"]
 Side = Literal["left", "right", "top", "bottom"]
 Curve = Annotated[Literal["none", "srgb", "bt709"], _ANY_CASE]
 Gains = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
@@ -30,7 +33,7 @@ Gains = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 class Camera:
     """One camera of a rig, with every default filled in."""
 
-    role: Literal["mono", "color"]
+    role: Role
     format: Format
     width: int
     height: int
@@ -113,7 +116,7 @@ class Rig(Checked):
         if self.calibration:
             self.calibration.mono.resized(mono.width, mono.height)
             self.calibration.color.resized(color.width, color.height)
-        elif abs(mono.width * color.height / (mono.height * color.width) - 1) > 0.02:
+        elif abs(mono.width * color.height / (mono.height * color.width) - 1) > MAX_SHAPE_DIFFERENCE:
             raise RigError(
                 f"the mono frame is {mono.width}x{mono.height} and the colour frame {color.width}x{color.height}. "
                 "Frames of different shapes need a calibration: see `duolens calibrate`."
@@ -127,14 +130,23 @@ class Rig(Checked):
     def color(self) -> Camera:
         return self._camera("color", self.color_width or self.width, self.color_height or self.height)
 
-    def _camera(self, role: Literal["mono", "color"], width: int, height: int) -> Camera:
+    @classmethod
+    def camera_of(cls, fields: Mapping[str, Any], role: Role) -> Camera:
+        """One camera of a rig whose `fields` are not yet whole, as before its calibration."""
+        sides = {side: fields.get(f"{role}_{side}") or fields.get(side) for side in ("width", "height")}
+        if None in sides.values():
+            raise RigError("headerless frames do not show their size. Give a rig file with their size and format.")
+        own = {key: value for key, value in fields.items() if key.startswith(f"{role}_")}
+        return getattr(cls(**{**sides, **own}), role)
+
+    def _camera(self, role: Role, width: int, height: int) -> Camera:
         name, stride, shift, black, white, transfer = (
             getattr(self, f"{role}_{fact}")
             for fact in ("format", "stride", "shift", "black_level", "white_level", "transfer")
         )
         # Tegra's driver has no gray formats, so there a mono sensor announces a Bayer one.
         layout = parse_format(name).as_gray() if role == "mono" else parse_format(name)
-        transfer = transfer or ("srgb" if layout.bits > 8 else "none")
+        transfer = transfer or ("srgb" if layout.bits > 8 else "none")  # deep RAW is linear; 8 bits have a curve
         return Camera(role, layout, width, height, stride, shift, black, white or 2**layout.bits - 1, transfer)
 
     @classmethod

@@ -1,0 +1,57 @@
+"""White balance from a sample of Bayer quads: (4, N) linear values, 1 at the white level, with each site's colour."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from duolens.runtime.rig.rig import Gains, Rig
+
+MAX_GAIN = 4.0
+NO_LIGHT = 1e-4
+UNCLIPPED = 0.98  # of the level at which the sensor saturates
+LOWEST_SATURATION = 0.6
+SATURATION_SPREAD = 0.9  # a real sensor's pixels saturate within this share of the highest
+LEAST_BLOWN = 0.002  # of the quads
+LEAST_CAST = 1.1
+HOT_PIXELS = 8  # that a sample may hold
+
+
+def white_balance_of(rig: Rig) -> Gains | Literal["auto"] | None:
+    """Linear data is balanced unless the rig gives gains. Data that has a curve is taken to have its balance too."""
+    return rig.white_balance or ("auto" if rig.color.transfer != "none" else None)
+
+
+def gray_world(quads: np.ndarray, site_colors: Sequence[int], saturation: float = 1) -> np.ndarray | None:
+    """The R, G and B gains that make the unclipped quads gray on average, or None if they hold no light."""
+    sums = quads @ (quads.max(0) < UNCLIPPED * saturation).astype(np.float32)
+    means = np.bincount(site_colors, sums) / np.bincount(site_colors)
+    if means.min() <= NO_LIGHT * quads.shape[1]:
+        return None
+    return (means[1] / means).clip(1 / MAX_GAIN, MAX_GAIN)
+
+
+def saturation_level(quads: np.ndarray, site_colors: Sequence[int], gains: np.ndarray | None) -> float | None:
+    """Where a sensor saturates, if the quads show it to be under the white level. `gains` may be unknown.
+
+    A blown highlight is the brightest thing in the frame, and equal in all colours. Nothing else is, unless the
+    sensor needs no balance; and then a highlight has no tint to remove.
+    """
+    peak = _peak(quads)
+    blown = quads[:, quads.min(0) > SATURATION_SPREAD * peak]
+    if not LOWEST_SATURATION < peak < UNCLIPPED or blown.shape[1] < max(4, LEAST_BLOWN * quads.shape[1]):
+        return None
+    level = float(np.median(blown.min(0)))
+    gains = gray_world(quads, site_colors, SATURATION_SPREAD * level) if gains is None else gains
+    # Green is a sensor's most sensitive colour, so red and blue both have gain, and a highlight turns magenta.
+    return level if gains is not None and min(gains[0], gains[2]) > LEAST_CAST * gains[1] else None
+
+
+def exceeds(quads: np.ndarray, saturation: float) -> bool:
+    return SATURATION_SPREAD * _peak(quads) > saturation
+
+
+def _peak(quads: np.ndarray) -> float:
+    return float(np.partition(quads.max(0), -HOT_PIXELS - 1)[-HOT_PIXELS - 1])
