@@ -9,7 +9,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from duolens.runtime.errors import DuolensError, FrameError, unknown
 from duolens.runtime.files import read_bytes, write_bytes
@@ -24,6 +23,8 @@ FRAME_SUFFIXES = (*IMAGE_SUFFIXES, *RAW_SUFFIXES, ".dng")
 
 def read_image(path: str | Path) -> np.ndarray:
     """An upright image without alpha: (H, W) or RGB (H, W, 3), at the file's own depth."""
+    from PIL import Image
+
     data = read_bytes(path, MAX_FRAME_BYTES, FrameError)
     try:
         # Pillow gives the size before anything is decoded, and checks checksums; OpenCV keeps 16-bit colour.
