@@ -18,6 +18,7 @@ def test_kittis_frames_stream_into_a_video(cli, data, tmp_path):
     assert cli("calibrate", "--from", kitti / "calib_cam_to_cam.txt", "--mono", "01", "-o", rig).status == 0
     done = cli("stream", mono, color, "--rig", rig, "-o", video)
     assert done.status == 0 and "fallback:" not in done.err
+    assert "running on" in done.err.splitlines()[0]
     with av.open(video) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     for frame, path in zip(frames, sorted(color.iterdir()), strict=True):

@@ -1,7 +1,7 @@
 """Shows the library's log while a command runs.
 
-Bad input gets one line and no more, so the note of which backend runs waits until the command has ended well, or has
-called `announce_backend`. Warnings never wait.
+Bad input gets one line and no more, so the note of which backend runs waits until the command has ended well, or logs
+something else. Warnings never wait.
 """
 
 from __future__ import annotations
@@ -14,8 +14,6 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from duolens.runtime import backends
-
-_logger = logging.getLogger("duolens")
 
 
 class _Terminal(logging.Handler):
@@ -32,33 +30,25 @@ class _Terminal(logging.Handler):
             if message in self._seen:
                 return
             self._seen.add(message)
-        if record.levelno >= logging.WARNING:
-            tqdm.write(f"warning: {message}", sys.stderr)
-        elif is_about_backend:
-            self._waiting.append(message)
-        else:
-            tqdm.write(message, sys.stderr)
+        is_warning = record.levelno >= logging.WARNING
+        self._waiting.append(f"warning: {message}" if is_warning else message)
+        if is_warning or not is_about_backend:
+            self.show_waiting()
 
-    def announce(self) -> None:
+    def show_waiting(self) -> None:
         while self._waiting:
             tqdm.write(self._waiting.pop(0), sys.stderr)
 
 
-def announce_backend() -> None:
-    """For a command that has accepted its input and will run for long."""
-    for handler in _logger.handlers:
-        if isinstance(handler, _Terminal):
-            handler.announce()
-
-
 @contextmanager
 def log_to_terminal() -> Iterator[None]:
-    handler, level = _Terminal(), _logger.level
-    _logger.setLevel(logging.INFO)
-    _logger.addHandler(handler)
+    logger, handler = logging.getLogger("duolens"), _Terminal()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
         yield
-        handler.announce()
+        handler.show_waiting()
     finally:
-        _logger.removeHandler(handler)
-        _logger.setLevel(level)
+        logger.removeHandler(handler)
+        logger.setLevel(level)
