@@ -18,7 +18,7 @@ import duolens
 from duolens.bench import time_calls
 from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
 from duolens.calibration.verification.sensitivity import record_inputs
-from duolens.calibration.verification.trials import PATHS, run_trial, truth_of
+from duolens.calibration.verification.trials import run_trial, truth_of
 from duolens.calibration.verification.verification import loss_of
 from duolens.convert import convert
 from duolens.convert.quantize import Reader
@@ -38,7 +38,7 @@ def measure(bundle, captures, expected, shot):
     losses = []
     for capture, exact in zip(captures, expected):
         found = run_trial(bundle, capture).images
-        losses.append([loss_of(path, found[path], exact[path], truth_of(capture, path)) for path in PATHS])
+        losses.append([loss_of(path, found[path], exact[path], truth_of(capture, path)) for path in bundle.spec.paths])
     with duolens.Pipeline(shot.rig, bundle, gate=False) as pipeline:
         duration = time_calls(lambda: pipeline.process(shot.mono, shot.color), 1)["median_ms"]
     return [*(f"{np.mean(path):.3f} / {np.max(path):.3f}" for path in np.transpose(losses)), f"{duration:.1f}"]
@@ -69,7 +69,9 @@ def main(
                 continue
             rows.append([precision, f"{(scratch / 'bundle').stat().st_size / 1e6:.2f}", *figures, f"{seconds:.0f}"])
             print(rows[-1], bundle.manifest.int8_shares, flush=True)
-    print(tabulate(rows, [model, "MB", *PATHS, "640×400, ms", "convert, s"], "github", disable_numparse=True))
+    print(
+        tabulate(rows, [model, "MB", *exact.spec.paths, "640×400, ms", "convert, s"], "github", disable_numparse=True)
+    )
 
 
 if __name__ == "__main__":

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from duolens.calibration.verification.examples import CHECK_SIZE, check_outputs, record_examples, run_graph
 from duolens.calibration.verification.layers import is_layer, prune
-from duolens.convert.checks import check_outputs, examples, run_graph
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.model.bundle import Bundle
 
 TOLERANCE = 2e-2
 
 
 def halve_bundle(bundle: Bundle) -> Bundle:
+    """Only graphs that can be checked are changed: those that a plan runs."""
     graphs = dict(bundle.graphs)
-    for name, inputs in examples(bundle):
+    for name, feeds in record_examples(bundle.spec, partial(OnnxRuntime, bundle, cuda=False), CHECK_SIZE).items():
         model = onnx.load_from_string(graphs[name])
         if any(map(is_layer, model.graph.node)):
             graphs[name] = to_half(model).SerializeToString()
-            check_outputs(name, run_graph(graphs[name], inputs), run_graph(bundle.graphs[name], inputs), TOLERANCE)
+            check_outputs(name, run_graph(graphs[name], feeds), run_graph(bundle.graphs[name], feeds), TOLERANCE)
     return Bundle(replace(bundle.manifest, precision="fp16"), graphs)
 
 

@@ -8,28 +8,32 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
-from onnxruntime import quantization
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.verification.cost import count_cost
+from duolens.calibration.verification.examples import Feed
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
-from duolens.calibration.verification.sensitivity import Feed, LayerCost, rank_layers, record_inputs
-from duolens.calibration.verification.trials import GRAPH_PATHS, PATHS, run_trial, truth_of
+from duolens.calibration.verification.sensitivity import LayerCost, rank_layers, record_inputs
+from duolens.calibration.verification.trials import run_trial, truth_of
 from duolens.calibration.verification.verification import Limits, check_losses, loss_of
+from duolens.runtime.backends import ort
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
+from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.workers import Workers
 
+quantization = ort.load("quantization")
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
-# Eight bits drown the faint texture by which plain surfaces are matched, and the captures may hold none to show it.
-ALWAYS_FLOAT = f"{LAYER_PREFIX}matcher."
-LEAST_CONTRAST = 2  # 8-bit steps of standard deviation
+LEAST_CONTRAST = 2  # 8-bit steps of standard deviation, in a thumbnail that noise does not reach
+THUMBNAIL = (64, 64)
 
 
-class Reader(quantization.CalibrationDataReader):
+class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
     def __init__(self, feeds: Iterable[Feed]) -> None:
         self._feeds: Iterator[Feed] = iter(feeds)
 
@@ -67,19 +71,18 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
 
 
 def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelProto]:
-    """The gate is a ten-thousandth of the work, and must be right on frames unlike the calibration's."""
-    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names if name != "gate"}
+    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names if bundle.spec.named(name).path}
     return {name: model for name, model in models.items() if layer_names(model)}
 
 
 def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bundle:
-    feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
-    if max(float(np.std(feed["mono"])) for feed in feeds[reference.spec.fusion_graphs[0]]) * 255 < LEAST_CONTRAST:
+    if max(map(_contrast, captures)) < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
+    feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
     exact = quantizable(reference, feeds)
     rounded = {graph: quantize_graph(reference.graphs[graph], feeds[graph]) for graph in exact}
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
-    costs = rank_layers(reference, {graph: model.SerializeToString() for graph, model in rounded.items()}, feeds)
+    costs = rank_layers(reference, {graph: model.SerializeToString() for graph, model in rounded.items()}, captures)
     # The layers that do the most harm for the least work go back to float first.
     costs.sort(key=lambda cost: -cost.squared_error / work[cost.graph][cost.layer] * sum(work[cost.graph].values()))
 
@@ -90,9 +93,12 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
             graphs[graph] = transplant(exact[graph], rounded[graph], names).SerializeToString()
         return Bundle(reference.manifest, graphs)
 
-    in_float = [cost for cost in costs if cost.layer.startswith(ALWAYS_FLOAT)]
-    for path in PATHS[::-1]:  # the demosaicker first, because a model may use it on the fused path too
-        candidates = [cost for cost in costs if GRAPH_PATHS[cost.graph] == path and cost not in in_float]
+    spec = reference.spec
+    in_float = [
+        cost for cost in costs if cost.layer.removeprefix(LAYER_PREFIX).startswith(spec.named(cost.graph).always_float)
+    ]
+    for path in reversed(spec.paths):  # the demosaicker first, because a model may use it on other paths too
+        candidates = [cost for cost in costs if spec.named(cost.graph).path == path and cost not in in_float]
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))
         in_float.extend(_fewest(candidates, lambda layers: with_float(in_float + layers), fits))
     bundle = with_float(in_float)
@@ -105,6 +111,11 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     }
     manifest = replace(bundle.manifest, precision="int8", float_layers=tuple(map(str, in_float)), int8_shares=shares)
     return replace(bundle, manifest=manifest)
+
+
+def _contrast(capture: Capture) -> float:
+    mono = Unpacker(capture.rig, capture.rig.mono, Workers(1))(capture.mono)
+    return float(cv2.resize(mono, THUMBNAIL, interpolation=cv2.INTER_AREA).std())
 
 
 def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Limits) -> Callable[[Bundle], bool]:

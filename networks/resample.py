@@ -1,13 +1,11 @@
-"""The stages that move between full size and working size. They have no weights."""
+"""Moves between full size and working size."""
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.layers import smooth, stretch
-from duolens.runtime.model.spec import NOISE_CEILING
 
 
 def shrink(image: Tensor, cell: Tensor, multiple: int) -> Tensor:
@@ -37,14 +35,3 @@ def enlarge(planes: Tensor, cell: Tensor, like: Tensor) -> Tensor:
     """The reverse of `shrink`, to the size of `like`."""
     planes = stretch(planes, planes.shape[2] * cell.shape[0], planes.shape[3] * cell.shape[0])
     return planes[:, :, : like.shape[2], : like.shape[3]]
-
-
-class Paint(nn.Module):
-    """The guided upsample: each of R, G and B is a line in the denoised mono value."""
-
-    halo = 1  # in working pixels
-
-    def forward(self, mono: Tensor, coefficients: Tensor, cell: Tensor) -> Tensor:
-        offset, slope, calm = enlarge(coefficients, cell, mono).split([3, 3, 1], 1)
-        noise = (mono - smooth(mono)).clamp(-NOISE_CEILING / 255, NOISE_CEILING / 255)
-        return torch.addcmul(offset, slope, mono - calm * noise)

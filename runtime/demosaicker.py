@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from duolens.runtime.backends import Weights, open_backend
+from duolens.runtime.backends import Weights
 from duolens.runtime.errors import RigError
-from duolens.runtime.pipeline import thread_count
+from duolens.runtime.pipeline import BackendChoice, make_backend, thread_count
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.plan.planner import plan_demosaic
 from duolens.runtime.rig.rig import Rig
 from duolens.runtime.workers import Workers
 
 
-def run_demosaic(raw: Any, rig: Rig, weights: Weights, backend: str = "auto", threads: int | None = None) -> np.ndarray:
+def run_demosaic(
+    raw: Any, rig: Rig, weights: Weights, backend: BackendChoice = "auto", threads: int | None = None
+) -> np.ndarray:
     """RGB from a frame of the rig's colour camera."""
     if rig.color.format.kind != "bayer":
         raise RigError(f"demosaicking needs a Bayer format, such as SRGGB8, not {rig.color_format}.")
     mosaic = Unpacker(rig, rig.color, Workers(1))(raw)
-    with closing(open_backend(backend, weights)) as runner:
+    with closing(make_backend(backend, weights)) as runner:
         plan = plan_demosaic(rig, weights.spec, runner.target)
         with closing(runner.open(plan, thread_count(threads))) as slot:
             image = np.empty(*plan.buffers["image"])

@@ -1,19 +1,22 @@
-"""Convert and verify, with models by name. `duolens.convert` and `duolens.calibration` export these."""
+"""Convert and verify, with models by name. Users find them in `duolens.convert` and `duolens.calibration`.
+
+`import duolens` imports this module, so what does the work is imported only when it is called.
+"""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from duolens.api import rig_fields
-from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
-from duolens.calibration.verification.audit import verify_bundle
-from duolens.calibration.verification.verification import Limits, Verification
 from duolens.runtime.errors import DuolensError, ModelError, require, unknown
 from duolens.runtime.files import atomic
 from duolens.runtime.model.bundle import Bundle, Precision
 from duolens.runtime.rig.rig import Rig
-from duolens.weights import SHIPPED, Checkpoint, ModelLike, find_weights
+from duolens.weights import SHIPPED, ModelLike, files_of, find_weights
+
+if TYPE_CHECKING:
+    from duolens.calibration.verification.verification import Verification
 
 CALIBRATION_CAPTURES = 16
 
@@ -30,6 +33,9 @@ def convert(
     output_format: str = "RGB24",
 ) -> Bundle:
     """Write `model` as a bundle. `precision` defaults to a bundle's own, or to FP32."""
+    from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+    from duolens.calibration.verification.verification import Limits
+
     for name, value, choices in (
         ("target", to, ("onnx", "tensorrt")),
         ("precision", precision, ("fp32", "fp16", "int8")),
@@ -37,8 +43,8 @@ def convert(
         if value is not None and value not in choices:
             raise DuolensError(unknown(name, value, choices))
     weights, fields, limits = find_weights(model), rig_fields(rig), Limits.of(max_loss)
-    if isinstance(weights, Checkpoint) and Path(output).resolve() == weights.path.resolve():
-        raise DuolensError(f"{output} is the checkpoint itself. Choose another name for the bundle.")
+    inputs = files_of(model) + ([Path(rig)] if isinstance(rig, str | Path) else [])
+    check_not_overwritten(output, inputs, captures)
     if to == "tensorrt":
         if rig is None:
             raise DuolensError("engines are built for one frame size, so --to tensorrt needs --rig.")
@@ -82,9 +88,23 @@ def verify(
     rank_layers: bool = True,
 ) -> Verification:
     """Run `bundle` beside its float model. `max_frame_loss` defaults to three times `max_loss`."""
+    from duolens.calibration.verification.audit import verify_bundle
+    from duolens.calibration.verification.verification import Limits
+
     deployed, limits = find_weights(bundle), Limits.of(max_loss, max_frame_loss)
     reference = find_weights(against).bundle() if against else _shipped_original(deployed.bundle())
     return verify_bundle(deployed, reference, captures, limits, rig_fields(rig), backend, rank_layers=rank_layers)
+
+
+def check_not_overwritten(output: str | Path, inputs: list[Path], captures: str | Path | None) -> None:
+    """Refuses an `output` that is, by any name, one of `inputs` or a frame of `captures`."""
+    from duolens.calibration.evaluation.captures import find_scenes
+
+    if not Path(output).exists():
+        return
+    frames = [path for scene in find_scenes(captures) for path in (scene.first, scene.second)] if captures else []
+    if any(path.exists() and path.samefile(output) for path in inputs + frames):
+        raise DuolensError(f"{output} is an input too. Choose another output, so that it is not overwritten.")
 
 
 def _shipped_original(bundle: Bundle) -> Bundle:

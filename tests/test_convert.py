@@ -128,7 +128,7 @@ def test_damaged_and_newer_bundles_are_named(tmp_path):
     for content, message in [
         ((MODELS / "fast.duolens").read_bytes()[:-500], "cut off"),
         (rewritten("graphs/gate.onnx", lambda data: data[:-1] + b"!"), "checksum"),
-        (rewritten("manifest.json", lambda data: data.replace(b'version": 2', b'version": 3')), "newer"),
+        (rewritten("manifest.json", lambda data: data.replace(b'"format_version": ', b'"format_version": 9')), "newer"),
     ]:
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(ModelError, match=message):

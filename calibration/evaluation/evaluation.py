@@ -21,6 +21,7 @@ from duolens.runtime.backends.onnx_runtime import open_session
 from duolens.runtime.demosaicker import run_demosaic
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.io.images import IMAGE_SUFFIXES, list_frames, read_rgb
+from duolens.runtime.model.graph_spec import as_length
 from duolens.runtime.pipeline import Pipeline
 from duolens.runtime.pixels.formats import RGB_TO_YCBCR
 from duolens.runtime.rig.rig import Rig
@@ -28,6 +29,8 @@ from duolens.runtime.rig.rig import Rig
 Table = list[dict[str, Any]]
 BORDER = np.s_[10:-10, 10:-10]
 PRIOR_RATIO = 5
+PRIOR_MOST_SIDE = 512
+PRIOR_REACH = 0.3  # of the width
 PRIOR_BINS = (0, 1, 2, 4, 6, 10, np.inf)
 
 
@@ -78,13 +81,13 @@ def _fusion_and_gate(
         for scene in tqdm(scenes, f"{name}, setup {setup}", leave=False, disable=None):
             capture = simulated(scene, setup)
             trial = run_trial(weights, capture, ["fused"], backend)
-            assert trial.verdict and capture.truth is not None
+            assert capture.truth is not None
             rows.append([measure(trial.images["fused"], capture.truth) for measure in (psnr, chroma_psnr, ssim)])
-            judged.append((trial.verdict, rows[-1][1]))
+            judged.append((trial.verdicts["mono"], rows[-1][1]))
         means = _means(rows, "rgb_psnr", "chroma_psnr", "ssim")
         fusion.append({"dataset": name, "setup": setup, "frames": len(rows), **means})
     classes = []
-    for refusal in (None, *weights.spec.reasons):
+    for refusal in (None, *weights.spec.views["mono"].reasons):
         truths = [truth for verdict, truth in judged if verdict.refusal == refusal]
         mean = float(np.mean(truths)) if truths else None
         classes.append({"class": refusal or "fused", "share": len(truths) / len(judged), "chroma_psnr": mean})
@@ -99,9 +102,9 @@ def _upsampling(weights: Weights, name: str, scenes: list[Scene], backend: str) 
     for scene in tqdm(scenes, f"{name}, upsampling", leave=False, disable=None):
         truth, _ = read_stereo(scene)
         height, width = truth.shape[:2]
-        with Pipeline(Rig(width, height), weights, backend, gate=False) as pipeline:
+        with Pipeline(Rig(width, height), weights, backend, view="mono", gate=False) as pipeline:
             ours = pipeline.process(cv2.cvtColor(truth, cv2.COLOR_RGB2GRAY), truth).image
-        ratio = weights.spec.sizing.ratio(height, width)
+        ratio = weights.spec.views["mono"].sizing.ratio(height, width)
         ycbcr = cv2.transform(truth.astype(np.float32), RGB_TO_YCBCR)
         small = cv2.resize(ycbcr, (width // ratio, height // ratio), interpolation=cv2.INTER_AREA)
         ycbcr[..., 1:] = cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC)[..., 1:]
@@ -121,12 +124,13 @@ def _demosaic(weights: Weights, name: str, paths: list[Path], backend: str) -> d
 
 
 def _prior(weights: Weights, paths: list[Path]) -> Table:
-    session, counts = open_session(weights.bundle().graphs["prior"], {}, 1), np.zeros(len(PRIOR_BINS) - 1)
+    session = open_session(weights.bundle().graphs[weights.spec.graph("prior").name], {}, 1)
+    counts = np.zeros(len(PRIOR_BINS) - 1)
     for photo in map(read_rgb, paths):
-        scale = min(1 / PRIOR_RATIO, 512 / max(photo.shape))
+        scale = min(1 / PRIOR_RATIO, PRIOR_MOST_SIDE / max(photo.shape))
         small = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         color = small.transpose(2, 0, 1)[None] / np.float32(255)
-        reach = np.zeros(round(0.3 * small.shape[1]), np.float32)
+        reach = as_length(round(PRIOR_REACH * small.shape[1]))
         counts += np.histogram(session.run(None, {"color": color, "reach": reach})[0], PRIOR_BINS)[0]
     labels = [f"{low} to {high}" if high < np.inf else f"over {low}" for low, high in pairwise(PRIOR_BINS)]
     return [{"J_MD": label, "share": float(count / counts.sum())} for label, count in zip(labels, counts)]

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
+
+from duolens.runtime.backends import ort
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import cv2
 import jinja2
 import numpy as np
 
-from duolens.calibration.verification.trials import PATHS
 from duolens.calibration.verification.verification import Exhibit, Verification
 from duolens.runtime.files import write_bytes
 from duolens.runtime.io.images import encode_image
@@ -24,7 +23,11 @@ def write_report(verification: Verification, path: str | Path) -> None:
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
     page = template.render(
         report=verification.to_json(),
-        charts={name: sorted(verification.rows[name], key=lambda row: -row.loss)[:SHOWN_BARS] for name in PATHS},
+        charts={
+            path: sorted(rows, key=lambda row: -row.loss)[:SHOWN_BARS]
+            for path, rows in verification.rows.items()
+            if path in verification.paths
+        },
         exhibits=[(exhibit, _pictures(exhibit)) for exhibit in verification.exhibits],
         full_error=FULL_ERROR,
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
@@ -12,23 +13,30 @@ from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.evaluation.metrics import decibels
+from duolens.calibration.verification.examples import Feed, feed_of
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
-from duolens.calibration.verification.trials import GRAPH_PATHS, run_trial
-from duolens.runtime.backends.onnx_runtime import observer, open_session
+from duolens.calibration.verification.trials import run_trial
+from duolens.runtime.backends import ort
+from duolens.runtime.backends.kernels import stand_ins
+from duolens.runtime.backends.onnx_runtime import open_session
+from duolens.runtime.backends.watching import watching
 from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.model.graph_spec import GraphSpec, TensorSpec
 from duolens.runtime.pipeline import thread_count
-from duolens.runtime.plan.bands import STAGES
+from duolens.runtime.plan.plan import Copy, Plan, Run, Step
+from duolens.runtime.workers import Workers
 
-Feed = dict[str, np.ndarray]
-PATCH = 160  # full-size graphs are local, so patches of their tiles stand for them
+PATCH = 160  # a graph that may be tiled is local, so a patch of this many pixels a side stands for its frame
+PATCH_UNIT = 16  # a patch's edges lie on multiples of this, in its coarsest input, to keep mosaics and cells whole
 PROBES = 3
+WORST_ERROR = 255**2
 
 
 @dataclass(frozen=True)
 class LayerCost:
     graph: str
     layer: str
-    squared_error: float  # of the graph's output, in 8-bit steps, when this layer alone is as deployed
+    squared_error: float  # of the picture, in 8-bit steps, when this layer alone is as deployed
 
     @property
     def psnr(self) -> float:
@@ -39,79 +47,148 @@ class LayerCost:
 
 
 def record_inputs(bundle: Bundle, captures: Iterable[Capture]) -> dict[str, list[Feed]]:
-    """One set of inputs per capture for each graph with weights, on every path."""
+    """For each graph that has a path, one feed from each place where a capture's plans run it; of tiles, any one."""
     feeds: dict[str, list[Feed]] = defaultdict(list)
-    random = np.random.default_rng(0)
+    seen: dict[tuple[tuple[str, ...], Run], list[Feed]] = defaultdict(list)
+    draws = random.Random(0)
+
+    def see(plan: Plan, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
+        if isinstance(step, Run) and (graph := bundle.spec.named(step.graph)).path:
+            seen[tuple(plan.paths), step].append(_patch(graph, feed_of(graph, step, arrays), draws))
+
     for capture in captures:
-        seen: dict[str, list[Feed]] = defaultdict(list)
-
-        def see(graph: str, arrays: list[np.ndarray], seen: dict[str, list[Feed]] = seen) -> None:
-            if graph in GRAPH_PATHS:
-                feed = _patch(dict(zip(bundle.manifest.signatures[graph], arrays)), random)
-                seen[graph].append({name: array.copy() for name, array in feed.items()})
-
-        token = observer.set(see)
-        try:
+        with watching(see):
             run_trial(bundle, capture, backend="cpu")
-        finally:
-            observer.reset(token)
-        for graph, options in seen.items():
-            feeds[graph].append(options[-1 if graph == "demosaic" else random.integers(len(options))])
+        for (_, run), options in seen.items():
+            feeds[run.graph].append(draws.choice(options))
+        seen.clear()
     return dict(feeds)
 
 
-def _patch(feed: Feed, random: np.random.Generator) -> Feed:
-    if "frame" not in feed:
+def _patch(graph: GraphSpec, feed: Feed, draws: random.Random) -> Feed:
+    """The same random part of every image in `feed`, if the graph may be tiled and their sizes are in whole ratios."""
+    axes = {name: found for name, tensor in graph.inputs.items() if (found := _image_axes(tensor))}
+    if graph.halo is None or not axes:
         return feed
-    unit = len(feed["cell"]) if "cell" in feed else 4
-    cells = [min(side, PATCH) // unit for side in feed["frame"].shape[:2]]
-    starts = [random.integers(side // unit - count + 1) for side, count in zip(feed["frame"].shape, cells)]
-    coarse, fine = ([slice(start * k, (start + count) * k) for start, count in zip(starts, cells)] for k in (1, unit))
-    patch = {**feed, "frame": feed["frame"][tuple(fine)]}
-    return patch | ({"coefficients": feed["coefficients"][..., coarse[0], coarse[1]]} if "cell" in feed else {})
+    windows = {name: [slice(None)] * array.ndim for name, array in feed.items()}
+    for side in (0, 1):
+        lengths = {name: feed[name].shape[axes[name][side]] for name in axes}
+        cells = min(lengths.values())
+        if any(length % cells for length in lengths.values()):
+            return feed
+        kept = min(cells, PATCH_UNIT * max(1, PATCH * cells // max(lengths.values()) // PATCH_UNIT))
+        start = draws.randrange(0, cells - kept + 1, PATCH_UNIT)
+        for name, length in lengths.items():
+            windows[name][axes[name][side]] = slice(start * length // cells, (start + kept) * length // cells)
+    return {name: array[tuple(windows[name])].copy() for name, array in feed.items()}
 
 
-def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], feeds: Mapping[str, list[Feed]]) -> list[LayerCost]:
-    """The layers of the `deployed` graphs, the most harmful first. The gate's show as changed decisions instead."""
-    costs = []
-    changed = {name for name, data in deployed.items() if data != reference.graphs.get(name)} - {"gate"}
-    for graph in (name for name in feeds if name in changed):
-        exact, rounded = (onnx.load_from_string(graphs[graph]) for graphs in (reference.graphs, deployed))
-        pictures = _viewer(reference, graph, feeds)
-        expected = pictures(exact)
-        for layer in tqdm(layer_names(exact), f"ranking the layers of {graph}", leave=False, disable=None):
-            found = pictures(transplant(exact, rounded, [layer]))
-            error = np.mean([np.square(a - b).mean() for a, b in zip(found, expected)])
-            costs.append(LayerCost(graph, layer, float(np.nan_to_num(error, nan=255**2, posinf=255**2))))
+def _image_axes(tensor: TensorSpec) -> list[int]:
+    """Rows and columns are the last two sizes that the plan chooses."""
+    chosen = [axis for axis, size in enumerate(tensor.shape) if isinstance(size, str)]
+    return chosen[-2:] if len(chosen) >= 2 else []
+
+
+@dataclass
+class _Probe:
+    """The steps from a run of one graph to the buffer that shows its errors, with all that they start from."""
+
+    plan: Plan
+    result: str
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    is_complete: bool = False
+
+    def add(self, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
+        self.steps.append(step)
+        touched = (step.source, step.target) if isinstance(step, Copy) else step.inputs + step.outputs
+        self.arrays |= {name: arrays[name].copy() for name in touched if name not in self.arrays}
+        if "image" in touched:
+            self.result = "image"
+
+
+def _record_probes(bundle: Bundle, capture: Capture, path: str, wanted: Collection[str]) -> dict[str, _Probe]:
+    """A probe runs on to the picture. It stops short at a full-size network, which would cost too much to repeat."""
+    probes: dict[str, _Probe] = {}
+    draws = random.Random(0)
+
+    def see(plan: Plan, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
+        graph = bundle.spec.named(step.graph) if isinstance(step, Run) else None
+        is_full_size_network = graph is not None and graph.learned and graph.halo is not None
+        if graph and isinstance(step, Run) and graph.name in wanted and graph.name not in probes:
+            probe = probes[graph.name] = _Probe(plan, step.outputs[0])
+            if is_full_size_network:
+                patch = _patch(graph, feed_of(graph, step, arrays), draws)
+                probe.arrays, probe.steps = dict(zip(step.inputs, patch.values())), [step]
+        for probe in probes.values():
+            probe.is_complete |= is_full_size_network
+            if not probe.is_complete:
+                if graph and isinstance(step, Run) and graph.path == path:
+                    probe.result = step.outputs[0]
+                probe.add(step, arrays)
+
+    with watching(see):
+        run_trial(bundle, capture, [path], "cpu")
+    return probes
+
+
+class _Replayer:
+    """Takes a probe's steps with the reference's graphs, and with another version of one of them."""
+
+    def __init__(self, reference: Bundle) -> None:
+        self._reference, self._kernels, self._workers = reference, stand_ins(reference.graphs), Workers(1)
+        self._sessions: dict[str, ort.InferenceSession] = {}
+
+    def pictures(self, probes: list[_Probe], graph: str, version: onnx.ModelProto) -> list[np.ndarray]:
+        """In 8-bit steps."""
+        self._sessions[graph] = open_session(version.SerializeToString(), {}, thread_count(None))
+        results = [self._replay(probe) for probe in probes]
+        del self._sessions[graph]
+        return [result.astype(np.float32) if result.dtype == np.uint8 else 255 * result for result in results]
+
+    def _replay(self, probe: _Probe) -> np.ndarray:
+        arrays = {name: array.copy() for name, array in probe.arrays.items()}
+        for step in probe.steps:
+            if isinstance(step, Copy):
+                source, target = probe.plan.windows(step, arrays)
+                target[:] = source
+            elif step.graph in self._kernels:
+                self._kernels[step.graph](self._workers, *(arrays[name] for name in step.inputs + step.outputs))
+            else:
+                feed = feed_of(self._reference.spec.named(step.graph), step, arrays)
+                arrays.update(zip(step.outputs, self._session(step.graph).run(None, feed)))
+        return arrays[probe.result]
+
+    def _session(self, graph: str) -> ort.InferenceSession:
+        if graph not in self._sessions:
+            self._sessions[graph] = open_session(self._reference.graphs[graph], {}, thread_count(None))
+        return self._sessions[graph]
+
+
+def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], captures: Iterable[Capture]) -> list[LayerCost]:
+    """The layers of the `deployed` graphs that the captures reach, the most harmful first.
+
+    A graph with no path is left out: a gate's errors show as changed decisions instead.
+    """
+    changed = [
+        graph
+        for graph in reference.spec.graphs
+        if graph.path and graph.name in deployed and deployed[graph.name] != reference.graphs[graph.name]
+    ]
+    shuffled = list(captures)
+    random.Random(0).shuffle(shuffled)  # neighbours in a folder tend to be alike
+    costs, replayer = [], _Replayer(reference)
+    for path in reference.spec.paths:
+        probes: dict[str, list[_Probe]] = {graph.name: [] for graph in changed if graph.path == path}
+        for capture in shuffled:
+            if wanted := [name for name, found in probes.items() if len(found) < PROBES]:
+                for name, probe in _record_probes(reference, capture, path, wanted).items():
+                    probes[name].append(probe)
+        for name in filter(probes.get, probes):
+            exact, rounded = (onnx.load_from_string(graphs[name]) for graphs in (reference.graphs, deployed))
+            expected = replayer.pictures(probes[name], name, exact)
+            for layer in tqdm(layer_names(exact), f"ranking the layers of {name}", leave=False, disable=None):
+                found = replayer.pictures(probes[name], name, transplant(exact, rounded, [layer]))
+                error = np.mean([np.square(a - b).mean() for a, b in zip(found, expected)])
+                costs.append(LayerCost(name, layer, float(np.nan_to_num(error, nan=WORST_ERROR, posinf=WORST_ERROR))))
     return sorted(costs, key=lambda cost: -cost.squared_error)
-
-
-def _viewer(
-    reference: Bundle, graph: str, feeds: Mapping[str, list[Feed]]
-) -> Callable[[onnx.ModelProto], list[np.ndarray]]:
-    """What a version of `graph` makes of a few feeds, as pixel values. An early stage of fusion runs the later ones."""
-    names, threads = [*STAGES][[*STAGES].index(graph) :] if graph in STAGES else [graph], thread_count(None)
-    later = [open_session(reference.graphs[name], {}, threads) for name in names[1:]]
-    probes = [*zip(*(feeds[name] for name in names))][:: -(-len(feeds[graph]) // PROBES)]
-
-    def pictures(model: onnx.ModelProto) -> list[np.ndarray]:
-        sessions, found = [open_session(model.SerializeToString(), {}, threads), *later], []
-        for probe in probes:
-            passed: Feed = {}
-            for name, session, feed in zip(names, sessions, probe):
-                outputs = session.run(None, {key: passed.get(key, value) for key, value in feed.items()})
-                passed.update(zip(STAGES.get(name, ()), outputs))
-            found.append(_pixels(outputs[0], feed))
-        return found
-
-    return pictures
-
-
-def _pixels(output: np.ndarray, feed: Feed) -> np.ndarray:
-    """A graph gives a frame, or chroma, or the offsets and slopes for `paint`."""
-    if output.dtype == np.uint8:
-        return output.astype(np.float32)
-    if output.shape[1] == 2:
-        return 255 * output
-    mono = feed["mono"][0, 0][feed["rows"].astype(int)][:, None] if "rows" in feed else feed["mono"]
-    return 255 * (output[:, :3] + output[:, 3:6] * mono)

@@ -1,9 +1,10 @@
-"""Runs a bundle on a capture, down each of its paths."""
+"""Runs a model on a capture, down each of its paths."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,42 +12,38 @@ import numpy as np
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.evaluation.simulate import mosaic
 from duolens.runtime.backends import Weights
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.demosaicker import run_demosaic
-from duolens.runtime.pipeline import Pipeline
+from duolens.runtime.pipeline import BackendChoice, Pipeline
 from duolens.runtime.pixels.unpack import Unpacker
-from duolens.runtime.plan.bands import STAGES
 from duolens.runtime.rig.rig import Rig
 from duolens.runtime.stream.gate import Verdict
 from duolens.runtime.workers import Workers
 
-PATHS = ("fused", "fallback", "demosaic")
-# The graphs with weights, and the path on which each one's errors show.
-GRAPH_PATHS = {
-    **dict.fromkeys(("fusion", *STAGES), "fused"),
-    "upsample": "fused",
-    "gate": "fused",
-    "restore_bayer": "fallback",
-    "restore_rgb": "fallback",
-    "demosaic": "demosaic",
-}
 DEMOSAIC_SIDE = 384  # the demosaicker is local, so the middle of a frame tells as much as all of it
+REAL_GRAPHS_ON_CPU = partial(OnnxRuntime, cuda=False, kernels=False)
 
 
 @dataclass(frozen=True)
 class Trial:
-    images: dict[str, np.ndarray]
-    verdict: Verdict | None
+    images: dict[str, np.ndarray]  # by path
+    verdicts: dict[str, Verdict]  # by view
 
 
-def run_trial(weights: Weights, capture: Capture, paths: Collection[str] = PATHS, backend: str = "auto") -> Trial:
-    images: dict[str, np.ndarray] = {}
-    verdict = None
-    if piped := [path for path in paths if path != "demosaic"]:
-        with Pipeline(capture.rig, weights, backend) as pipeline:
-            verdict, images = pipeline.examine(capture.mono, capture.color, piped)
+def run_trial(
+    weights: Weights, capture: Capture, paths: Collection[str] | None = None, backend: BackendChoice = "auto"
+) -> Trial:
+    """The pictures of `paths`, or of every path."""
+    paths = weights.spec.paths if paths is None else paths
+    trial = Trial({}, {})
+    for name, view in weights.spec.views.items():
+        if own_paths := [path for path in view.paths if path in paths]:
+            with Pipeline(capture.rig, weights, backend, view=name) as pipeline:
+                trial.verdicts[name], images = pipeline.examine(capture.mono, capture.color, own_paths)
+            trial.images.update(images)
     if "demosaic" in paths:
-        images["demosaic"] = run_demosaic(*_raw(capture), weights, backend)
-    return Trial(images, verdict)
+        trial.images["demosaic"] = run_demosaic(*_raw(capture), weights, backend)
+    return trial
 
 
 def truth_of(capture: Capture, path: str) -> np.ndarray | None:

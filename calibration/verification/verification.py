@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,13 +12,16 @@ import numpy as np
 
 from duolens.calibration.evaluation import metrics
 from duolens.calibration.evaluation.captures import Capture
-from duolens.calibration.verification.trials import GRAPH_PATHS, PATHS, Trial, run_trial, truth_of
+from duolens.calibration.verification.trials import REAL_GRAPHS_ON_CPU, Trial, run_trial, truth_of
 from duolens.runtime.backends import Weights
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
+from duolens.runtime.pipeline import BackendChoice
 
 # With no truth, the loss is what the measured difference would add to a result of this PSNR.
-ASSUMED_PSNR = {"fused": 35.0, "fallback": 35.0, "demosaic": 38.0}
+ASSUMED_PSNR = 35.0
+ASSUMED_DEMOSAIC_PSNR = 38.0
+STAGE_FRAMES = 6
 WORST_SHOWN = 4
 GATE_CHANGES_ALLOWED = 0.05
 SCORE_DRIFT_ALLOWED = 1.0  # dB
@@ -30,7 +34,9 @@ class Limits:
 
     def __post_init__(self) -> None:
         if not (0 <= self.mean_loss < math.inf and 0 <= self.worst_loss < math.inf):
-            raise DuolensError(f"a loss limit must be a number of dB, 0 or more, not {self.mean_loss}.")
+            raise DuolensError(
+                f"loss limits must be numbers of dB, 0 or more, not {self.mean_loss} and {self.worst_loss}."
+            )
 
     @classmethod
     def of(cls, max_loss: float, max_frame_loss: float | None = None) -> Limits:
@@ -67,8 +73,10 @@ class Verification:
     precision: str
     backend: str
     limits: Limits
+    paths: tuple[str, ...]
     rows: dict[str, list[Difference]] = field(default_factory=dict)  # each path, and each stage on its own
     frames: int = 0
+    broken_graphs: list[str] = field(default_factory=list)  # what is wrong with each, on a made scene
     non_finite: list[str] = field(default_factory=list)
     gate_changes: list[str] = field(default_factory=list)
     score_drifts: list[float] = field(default_factory=list)
@@ -77,7 +85,7 @@ class Verification:
 
     @property
     def failures(self) -> list[str]:
-        found = [text for path in PATHS for text in self.path_failures(path)]
+        found = self.broken_graphs + [text for path in self.paths for text in self.path_failures(path)]
         if self.non_finite:
             found.append(f"{len(self.non_finite)} frames gave values that are not finite")
         # One frame on the gate's threshold may fall either way.
@@ -110,7 +118,7 @@ class Verification:
             "failures": self.failures,
             **{name: getattr(self, name) for name in ("source", "precision", "backend", "frames")},
             "limits": asdict(self.limits),
-            "loss_is_estimated": not all(row.has_truth for row in self.rows["fused"]),
+            "loss_is_estimated": not all(row.has_truth for path in self.paths for row in self.rows.get(path, [])),
             "results": {row: self.summary(row) for row in self.rows},
             "non_finite": self.non_finite,
             "gate_changes": self.gate_changes,
@@ -131,30 +139,38 @@ def check_losses(path: str, losses: list[float], limits: Limits) -> list[str]:
 def loss_of(path: str, found: np.ndarray, expected: np.ndarray, truth: np.ndarray | None) -> float:
     if truth is not None:
         return metrics.psnr(expected, truth) - metrics.psnr(found, truth)
-    return 10 * math.log10(1 + 10 ** ((ASSUMED_PSNR[path] - metrics.psnr(found, expected)) / 10))
+    assumed = ASSUMED_DEMOSAIC_PSNR if path == "demosaic" else ASSUMED_PSNR
+    return 10 * math.log10(1 + 10 ** ((assumed - metrics.psnr(found, expected)) / 10))
 
 
 def compare(
-    deployed: Weights, reference: Bundle, captures: Iterable[Capture], report: Verification, stage_frames: int
+    deployed: Weights, reference: Bundle, captures: Iterable[Capture], report: Verification, backend: BackendChoice
 ) -> None:
-    """Fills `report`. On the first `stage_frames` captures, stages that share a path are also run one at a time."""
+    """Fills `report`. On the first few captures, the stages of each view's usual picture are also run one at a time."""
     for capture in captures:
-        expected = run_trial(reference, capture, backend="cpu")
-        found = run_trial(deployed, capture, backend=report.backend)
+        expected = run_trial(reference, capture, backend=REAL_GRAPHS_ON_CPU)
+        found = run_trial(deployed, capture, backend=backend)
         _note_gate(report, capture.name, found, expected)
-        for path in PATHS:
+        for path in report.paths:
             row = _note(report, path, path, capture, found, expected)
             report.exhibits.append(
                 Exhibit(row.loss, f"{capture.name}: {path}", expected.images[path], found.images[path])
             )
         report.exhibits = sorted(report.exhibits, key=lambda exhibit: -exhibit.loss)[:WORST_SHOWN]
-        if report.frames < stage_frames and isinstance(deployed, Bundle):
-            stages = {"fusion": reference.spec.fusion_graphs, reference.spec.upsampler: (reference.spec.upsampler,)}
-            for stage in (name for name in stages if name in GRAPH_PATHS):
-                alone = replace(reference, graphs=reference.graphs | {g: deployed.graphs[g] for g in stages[stage]})
-                trial = run_trial(alone, capture, ["fused"], report.backend)
-                _note(report, f"{stage} alone", "fused", capture, trial, expected)
+        if report.frames < STAGE_FRAMES and isinstance(deployed, Bundle):
+            for (path, stage), names in _stages(reference).items():
+                alone = replace(reference, graphs=reference.graphs | {name: deployed.graphs[name] for name in names})
+                _note(report, f"{stage} alone", path, capture, run_trial(alone, capture, [path], backend), expected)
         report.frames += 1
+
+
+def _stages(bundle: Bundle) -> dict[tuple[str, str], list[str]]:
+    """The names of the graphs with weights on each view's usual path, by path and stage."""
+    usual_paths, stages = [view.paths[0] for view in bundle.spec.views.values()], defaultdict(list)
+    for graph in bundle.spec.graphs:
+        if graph.path in usual_paths:
+            stages[graph.path, graph.stage].append(graph.name)
+    return stages
 
 
 def _note(report: Verification, row: str, path: str, capture: Capture, found: Trial, expected: Trial) -> Difference:
@@ -173,10 +189,10 @@ def _note(report: Verification, row: str, path: str, capture: Capture, found: Tr
 
 
 def _note_gate(report: Verification, name: str, found: Trial, expected: Trial) -> None:
-    assert found.verdict and expected.verdict
-    if math.isnan(found.verdict.score):
+    pairs = [(found.verdicts[view], expected.verdicts[view]) for view in expected.verdicts]
+    if any(math.isnan(deployed.score) for deployed, _ in pairs):
         report.non_finite.append(name)
-    elif not math.isnan(expected.verdict.score):
-        report.score_drifts.append(abs(found.verdict.score - expected.verdict.score))
-    if (found.verdict.refusal is None) != (expected.verdict.refusal is None):
+    elif not any(math.isnan(exact.score) for _, exact in pairs):
+        report.score_drifts.append(max(abs(deployed.score - exact.score) for deployed, exact in pairs))
+    if any((deployed.refusal is None) != (exact.refusal is None) for deployed, exact in pairs):
         report.gate_changes.append(name)

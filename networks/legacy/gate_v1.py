@@ -1,4 +1,4 @@
-"""The gate in checkpoints of formats 1 and 2."""
+"""The gates in checkpoints of formats 1 and 2."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from duolens.networks.color import to_ycbcr
 from duolens.networks.layers import Conv, Head, blur, conv_relu
 from duolens.networks.mono_view.gate import WIDTH, Assessment, RegionGate
 from duolens.networks.mono_view.grain import mean_error
+from duolens.networks.paper.colorize import SymmetryGate
 
 
 class GateV1(RegionGate):
@@ -27,3 +28,14 @@ class GateV1(RegionGate):
         sampled = (base + (by_width + by_area * share) * share - 10).clamp(-16, 0)
         verdict = self.verdict(evidence, features, mean_error(coarse), mean_error(sampled))
         return Assessment(verdict, coarse, sampled=F.avg_pool2d(sampled.exp(), 2).log())
+
+
+class SymmetryGateV1(SymmetryGate):
+    """Its score leaves out the error of fine detail."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        del self.grain
+
+    def assess(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Assessment:
+        return Assessment(self.coarse_verdict(evidence))

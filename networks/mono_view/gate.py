@@ -11,6 +11,7 @@ from duolens.networks.layers import Conv, Head, conv_relu
 from duolens.networks.mono_view.grain import Grain, mean_error
 
 WIDTH = 32
+DECIBELS_PER_NEPER = 4.3429  # 10 / ln 10: graphs have only the natural logarithm
 
 
 class Assessment(NamedTuple):
@@ -34,7 +35,7 @@ class Assessor(nn.Module):
 
 
 def score(squared_error: Tensor) -> Tensor:
-    return -4.3429 * squared_error.log()
+    return -DECIBELS_PER_NEPER * squared_error.log()
 
 
 class RegionGate(Assessor):

@@ -115,7 +115,12 @@ class SamplingRefiner(Refiner):
 
 
 def _usual_controls() -> Tensor:
-    return torch.tensor([-0.4] * 4 + [1, 0, -6, -1.2, -1.6])[:, None, None]
+    """What the controls are when the network says nothing."""
+    take = [-0.4] * 4  # a logit for each pixel of a 2×2 block
+    guide, align = 1, 0
+    log_tolerance = -6  # of the squared difference in luma
+    log_prior_across, log_prior_down = -1.2, -1.6  # a neighbour's weight beside the match's own
+    return torch.tensor([*take, guide, align, log_tolerance, log_prior_across, log_prior_down])[:, None, None]
 
 
 class Spreader(nn.Module):
@@ -146,4 +151,6 @@ def _nine_ones() -> Tensor:
 
 
 def _usual_spreading() -> Tensor:
-    return torch.tensor([1.5] * 4 + [-2] * 4 + [-6] * 4)[:, None, None]
+    """What the logarithms are when the network says nothing, for each pixel of a 2×2 block."""
+    kept, lent, tolerance = 1.5, -2, -6
+    return torch.tensor([kept] * 4 + [lent] * 4 + [tolerance] * 4)[:, None, None]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from duolens.networks.graph import GRAY_FRAME, RGB_FRAME, Graph, frame_graph
 from duolens.networks.layers import Conv, ImageConv, Residual, bilinear_filters, conv_relu
 
 CELL = 4
@@ -61,3 +62,12 @@ class Fallback(nn.Module):
         super().__init__()
         self.bayer = Restorer(1, width)
         self.rgb = Restorer(3, width)
+
+    def graphs(self) -> list[Graph]:
+        return [
+            frame_graph(name, network, frame, stage="restore", path="fallback", halo=network.halo)
+            for name, network, frame in (
+                ("restore_bayer", self.bayer, GRAY_FRAME),
+                ("restore_rgb", self.rgb, RGB_FRAME),
+            )
+        ]

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from duolens.networks.color import to_ycbcr
+from duolens.networks.graph import Graph, working
 from duolens.networks.layers import blur, positions
-from duolens.networks.mono_view.gate import Assessment, Assessor, score
+from duolens.networks.mono_view.gate import DECIBELS_PER_NEPER, Assessment, Assessor, score
 from duolens.networks.mono_view.grain import Grain, mean_error
+from duolens.networks.mono_view.graphs import fusion_graph
 from duolens.networks.mono_view.matcher import row_correlation
 from duolens.networks.paper.prior import prior_violation
 from duolens.networks.paper.propagation import propagate
@@ -16,11 +18,12 @@ from duolens.networks.paper.resnet import resnet
 
 CONFIDENT = 0.75
 PRIOR_LIMIT = 10
+MOST_VIOLATED_SHARE = 0.3
+USUAL_PSNR, USUAL_SYMMETRY_PSNR, LEAST_SYMMETRY_PSNR = 35, 38, 33
 
 
 class Colorizer(nn.Module):
     evidence_planes = 2
-    evidence_ratio = 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,11 +58,14 @@ class Colorizer(nn.Module):
         symmetry_error = (symmetric - chroma).square().mean(1, keepdim=True)
         return colorized, torch.cat([prior_violation(blur(view), span), symmetry_error], 1) * valid
 
+    def graphs(self) -> list[Graph]:
+        return [fusion_graph(self, 2, working(self.evidence_planes))]
+
 
 class SymmetryGate(Assessor):
     """The paper's two thresholds, and the line from symmetry PSNR to true PSNR, are fitted to training data.
 
-    The symmetry error is taken at 1/5 size, so the score adds that of finer detail where the gate `sees_grain`.
+    The symmetry error is taken at 1/5 size, so the score adds that of finer detail.
     """
 
     reasons = (
@@ -67,19 +73,23 @@ class SymmetryGate(Assessor):
         "colourizing in the opposite direction failed, so too much is occluded or unmatched",
     )
 
-    def __init__(self, *, sees_grain: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.grain = Grain() if sees_grain else None
+        self.grain = Grain()
         self.slopes = nn.Parameter(torch.ones(3))
         self.offsets = nn.Parameter(torch.zeros(3))
 
     def assess(self, evidence: Tensor, samples: Tensor, cell: Tensor) -> Assessment:
+        coarse_score, logits = self.coarse_verdict(evidence).split([1, len(self.reasons)], 1)
+        sampled = self.grain(samples, cell)[0]
+        predicted = score((coarse_score / -DECIBELS_PER_NEPER).exp() + mean_error(sampled))
+        return Assessment(torch.cat([predicted, logits], 1), sampled=sampled)
+
+    def coarse_verdict(self, evidence: Tensor) -> Tensor:
+        """Each value is a learned line in one measure, which is centred on where the fit starts."""
         violation, symmetry_error = evidence.split(1, 1)
         share = (violation > PRIOR_LIMIT).float().mean((2, 3))
         decibels = score(symmetry_error.mean((2, 3)) + 1e-5)
-        lines = torch.cat([decibels - 38, (share - 0.3) * 20, 33 - decibels], 1) * self.slopes + self.offsets * 5
-        predicted, sampled = lines[:, :1] + 35, None
-        if self.grain is not None:
-            sampled = self.grain(samples, cell)[0]
-            predicted = score((predicted / -4.3429).exp() + mean_error(sampled))
-        return Assessment(torch.cat([predicted, lines[:, 1:]], 1), sampled=sampled)
+        measures = [decibels - USUAL_SYMMETRY_PSNR, (share - MOST_VIOLATED_SHARE) * 20, LEAST_SYMMETRY_PSNR - decibels]
+        lines = torch.cat(measures, 1) * self.slopes + self.offsets * 5
+        return torch.cat([lines[:, :1] + USUAL_PSNR, lines[:, 1:]], 1)

@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from duolens.networks.color import to_rgb
+from duolens.networks.graph import Graph
+from duolens.networks.mono_view.graphs import upsample_graph
 from duolens.networks.paper.resnet import FILTERS, resnet
+
+HALO = 8  # in working pixels
 
 
 class CoarseToFine(nn.Module):
-    halo = 8  # in working pixels
-
     def __init__(self) -> None:
         super().__init__()
         self.chroma = resnet(1)
@@ -28,6 +30,9 @@ class CoarseToFine(nn.Module):
 
     def forward(self, mono: Tensor, chroma: Tensor, cell: Tensor) -> Tensor:
         return to_rgb(torch.cat([mono, self.correct(mono, rough_chroma(chroma, cell))], 1))
+
+    def graphs(self) -> list[Graph]:
+        return [upsample_graph("upsample", self, 2, path="fused", halo=HALO)]
 
 
 def rough_chroma(chroma: Tensor, cell: Tensor) -> Tensor:

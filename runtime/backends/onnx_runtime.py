@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
-from duolens.runtime.backends import Weights
-from duolens.runtime.backends.kernels import KERNELS
+from duolens.runtime.backends import Weights, ort
+from duolens.runtime.backends.kernels import stand_ins
+from duolens.runtime.backends.watching import watcher
 from duolens.runtime.errors import BackendError, ModelError
-from duolens.runtime.model.bundle import OUTPUT_NAMES
 from duolens.runtime.pixels.frames import on_gpu
-from duolens.runtime.plan.bands import STAGES
-from duolens.runtime.plan.plan import Copy, Plan, Run, Shape
-from duolens.runtime.plan.planner import GPU_TARGET, Target
+from duolens.runtime.plan.plan import GPU_TARGET, Copy, Plan, Run, Shape, Target
 from duolens.runtime.workers import Workers
 
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": 0})  # TF32 cannot hold an image or a coordinate
 _CPU = "CPUExecutionProvider"
-_TOO_SMALL_TO_SHARE = ("settle", "gate")
-# Calibration sets this to see the inputs of every graph that its own thread runs.
-observer: ContextVar[Callable[[str, list[np.ndarray]], None] | None] = ContextVar("observer", default=None)
+CPU_TILE_SIDE = 384
 
 
 def open_session(
@@ -46,14 +40,17 @@ def open_session(
 class OnnxRuntime:
     name = "onnxruntime"
 
-    def __init__(self, weights: Weights, *, cuda: bool = True) -> None:
+    def __init__(self, weights: Weights, *, cuda: bool = True, kernels: bool = True) -> None:
+        """Without `kernels` every graph runs as the bundle holds it, as it will in TensorRT."""
         self.bundle = weights.bundle()
+        self.kernels = stand_ins(self.bundle.graphs) if kernels else {}
         self.on_cpu = not (cuda and _CUDA[0] in ort.get_available_providers() and self._cuda_starts())
         self.device = "CPU" if self.on_cpu else "CUDA"
-        self.target = Target(384 if self.on_cpu else GPU_TARGET.tile_side, frozenset(KERNELS))
+        self.target = Target(CPU_TILE_SIDE if self.on_cpu else GPU_TARGET.tile_side, frozenset(self.kernels))
 
     def _cuda_starts(self) -> bool:
-        return _CUDA[0] in open_session(self.bundle.graphs["swap"], {}, 1, cuda=True).get_providers()
+        smallest = min(self.bundle.graphs.values(), key=len)
+        return _CUDA[0] in open_session(smallest, {}, 1, cuda=True).get_providers()
 
     def open(self, plan: Plan, threads: int) -> _Slot:
         return _Slot(self, plan, threads)
@@ -78,29 +75,31 @@ class _Slot:
             raise BackendError("the onnxruntime backend takes arrays in host memory. Use tensorrt or torch.")
         self._arrays.update(inputs)
         arrays = {**self._arrays, **outputs}
+        see = watcher.get()
         for step in self._plan.programs[program]:
+            if see:
+                see(self._plan, step, arrays)
             if isinstance(step, Copy):
                 source, target = self._plan.windows(step, arrays)
                 target[:] = source
-            elif step.graph in KERNELS:
-                KERNELS[step.graph](self._workers, *(arrays[name] for name in step.inputs + step.outputs))
+            elif kernel := self._backend.kernels.get(step.graph):
+                kernel(self._workers, *(arrays[name] for name in step.inputs + step.outputs))
             else:
-                if see := observer.get():
-                    see(step.graph, [arrays[name] for name in step.inputs])
                 splits = self._backend.on_cpu and step.outputs[0] in self._plan.banded
                 bands = len(arrays[step.outputs[0]]) if splits else 1
                 self._workers.run(self._run_bands, bands, bands, step, arrays)
 
     def _run_bands(self, first: int, last: int, bands: int, step: Run, arrays: Mapping[str, np.ndarray]) -> None:
         names = step.inputs + step.outputs
+        # Ports move between calls, and a GPU's binding holds a copy of its input.
+        bindings_last = self._backend.on_cpu and self._plan.ports.isdisjoint(names)
+        cut = self._plan.banded if bands > 1 else ()
         for band in range(first, last):
-            # Ports move between calls, and a GPU's binding holds a copy of its input.
-            if not ((step, band) in self._bindings and self._backend.on_cpu and self._plan.ports.isdisjoint(names)):
-                cut = self._plan.banded if bands > 1 else ()
-                parts = [arrays[name][band : band + 1] if name in cut else arrays[name] for name in names]
-                self._bindings[step, band] = self._bind(step, parts, first, bands)
-            session, binding = self._bindings[step, band]
             try:
+                if not (bindings_last and (step, band) in self._bindings):
+                    parts = [arrays[name][band : band + 1] if name in cut else arrays[name] for name in names]
+                    self._bindings[step, band] = self._bind(step, parts, first, bands)
+                session, binding = self._bindings[step, band]
                 session.run_with_iobinding(binding)
             except RuntimeError as error:
                 raise BackendError(f"ONNX Runtime failed in the graph {step.graph!r}: {error}") from error
@@ -110,16 +109,15 @@ class _Slot:
     ) -> tuple[ort.InferenceSession, ort.IOBinding]:
         """Each lane has a session of its own, which keeps its memory in one core's cache."""
         bundle, count = self._backend.bundle, len(step.inputs)
-        shapes = tuple(array.shape for array in arrays[:count])
-        if (key := (step.graph, shapes, lane)) not in self._sessions:
-            threads = 1 if step.graph in _TOO_SMALL_TO_SHARE else max(1, self._workers.threads // bands)
-            sizes, graph = bundle.sizes(step.graph, shapes), bundle.graphs[step.graph]
-            options = {"cuda": not self._backend.on_cpu, "plan_memory": step.graph in STAGES}
-            self._sessions[key] = open_session(graph, sizes, threads, **options)
+        graph, shapes = bundle.spec.named(step.graph), tuple(array.shape for array in arrays[:count])
+        if (key := (graph.name, shapes, lane)) not in self._sessions:
+            threads = 1 if graph.one_thread else max(1, self._workers.threads // bands)
+            options = {"cuda": not self._backend.on_cpu, "plan_memory": graph.small_nodes}
+            self._sessions[key] = open_session(bundle.graphs[graph.name], graph.sizes(shapes), threads, **options)
         binding = self._sessions[key].io_binding()
         for bind, names, bound in (
-            (binding.bind_input, bundle.manifest.signatures[step.graph], arrays[:count]),
-            (binding.bind_output, OUTPUT_NAMES, arrays[count:]),
+            (binding.bind_input, graph.inputs, arrays[:count]),
+            (binding.bind_output, graph.onnx_outputs, arrays[count:]),
         ):
             for name, array in zip(names, bound):
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)

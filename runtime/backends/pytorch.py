@@ -8,25 +8,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from duolens.runtime.backends import Weights
-from duolens.runtime.errors import BackendError, require
+from duolens.runtime.backends.watching import watcher
+from duolens.runtime.errors import BackendError, ModelError, require
 from duolens.runtime.pixels.frames import on_gpu
-from duolens.runtime.plan.plan import Copy, Plan
-from duolens.runtime.plan.planner import GPU_TARGET, Target
+from duolens.runtime.plan.plan import GPU_TARGET, Copy, Plan, Target
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "the torch backend")
 
+CPU_TILE_SIDE = 512
+
 
 class Torch:
     name = "torch"
 
-    def __init__(self, weights: Weights) -> None:
-        self.on_cpu = not torch.cuda.is_available()
+    def __init__(self, weights: Weights, *, cuda: bool = True) -> None:
+        self.on_cpu = not (cuda and torch.cuda.is_available())
         self.place = torch.device("cpu" if self.on_cpu else "cuda")
         self.device = "CPU" if self.on_cpu else torch.cuda.get_device_name()
-        self.target = Target(512) if self.on_cpu else GPU_TARGET
+        self.target = Target(CPU_TILE_SIDE) if self.on_cpu else GPU_TARGET
         self.modules = {name: module.eval().to(self.place) for name, module in weights.modules().items()}
 
     def open(self, plan: Plan, threads: int) -> _Slot:
@@ -60,14 +62,19 @@ class _Slot:
 
     @torch.no_grad()
     def _execute(self, program: str) -> None:
-        tensors = self._tensors
+        tensors, see = self._tensors, watcher.get()
         for step in self._plan.programs[program]:
+            if see and self._backend.on_cpu:
+                see(self._plan, step, {name: tensor.numpy() for name, tensor in tensors.items()})
             if isinstance(step, Copy):
                 source, target = self._plan.windows(step, tensors)
                 target.copy_(source.clone())
             else:
                 results = self._backend.modules[step.graph](*(tensors[name] for name in step.inputs))
                 for name, result in zip(step.outputs, results):
+                    if result.shape != tensors[name].shape:
+                        found, declared = tuple(result.shape), tuple(tensors[name].shape)
+                        raise ModelError(f"the graph {step.graph!r} gives shape {found}, but declares {declared}.")
                     tensors[name].copy_(result)
 
     def close(self) -> None:

@@ -15,15 +15,17 @@ from pydantic import TypeAdapter
 
 from duolens.runtime.errors import BackendError, ModelError
 from duolens.runtime.files import read_bytes, write_bytes
+from duolens.runtime.model.graph_spec import Shape
+from duolens.runtime.model.migration import migrate
 from duolens.runtime.model.spec import Spec
-from duolens.runtime.plan.plan import Shape
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**31
 MANIFEST = "manifest.json"
 OUTPUT_NAMES = ("output0", "output1", "output2")
 Precision = Literal["fp32", "fp16", "int8"]
-Signature = dict[str, list[int | str]]  # each input's shape; a word is a size that a pipeline chooses
+# What zipfile, json, pydantic and the migration raise on damaged content.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, AttributeError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,12 @@ class Manifest:
     source: str  # the name of the model or checkpoint that was converted
     weights: str  # a digest of its weights
     spec: Spec
-    signatures: dict[str, Signature]
     float_layers: tuple[str, ...] = ()  # the layers that an INT8 bundle leaves in float
     int8_shares: dict[str, float] = field(default_factory=dict)  # of each graph's convolution multiply-adds
+
+    @property
+    def signatures(self) -> dict[str, list[str]]:
+        return {graph.name: list(graph.inputs) for graph in self.spec.graphs}
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,7 @@ class Bundle:
 
     def sizes(self, graph: str, shapes: tuple[Shape, ...]) -> dict[str, int]:
         """The value of each named size of a graph, for inputs of these shapes."""
-        if graph not in self.graphs or graph not in self.manifest.signatures:
-            raise ModelError(f"the bundle has no graph {graph!r}. Convert its checkpoint again.")
-        pairs = zip(self.manifest.signatures[graph].values(), shapes)
-        return {name: size for names, shape in pairs for name, size in zip(names, shape) if isinstance(name, str)}
+        return self.spec.named(graph).sizes(shapes)
 
     def save(self, path: str | Path) -> None:
         files = {f"graphs/{name}.onnx": data for name, data in self.graphs.items()}
@@ -84,15 +86,18 @@ class Bundle:
                 fields = json.loads(archive.read(MANIFEST))
                 if (version := fields["format_version"]) > FORMAT_VERSION:
                     raise ModelError(f"{path} was written by a newer duolens (bundle format {version}). Upgrade.")
-                manifest = TypeAdapter(Manifest).validate_python(fields)
+                manifest = TypeAdapter(Manifest).validate_python(migrate(fields))
                 folders: dict[str, dict[str, bytes]] = {"graphs": {}, "engines": {}}
                 for name, checksum in fields["checksums"].items():
                     data = archive.read(name)
                     if hashlib.sha256(data).hexdigest() != checksum:
                         raise ModelError(f"{path} is corrupt: {name} does not match its checksum.")
                     folders[Path(name).parent.name][Path(name).stem] = data
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        except _DAMAGE as error:
             raise ModelError(f"{path} is corrupt, cut off, or not a bundle. Copy or convert it again.") from error
+        for graph in manifest.spec.graphs:
+            if graph.name not in folders["graphs"]:
+                raise ModelError(f"{path} lacks its graph {graph.name!r}. Convert its checkpoint again.")
         return cls(manifest, **folders)
 
 

@@ -1,19 +1,23 @@
-"""What the runtime must know about a model, apart from its graphs."""
+"""What the runtime must know about a model: its graphs, and the facts of each view that it has."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from duolens.runtime.plan.bands import STAGES, Banding
+from duolens.runtime.errors import ModelError, unknown
+from duolens.runtime.model.graph_spec import GraphSpec
 
 # The gate also sees the colour frame at full size, through a square of SAMPLES × SAMPLES patches spread over it.
 SAMPLES = 4
 SAMPLE_SIDE = 24
 NOISE_CEILING = 4  # of 255: mono detail above this is never taken for noise
+LONGEST_ASPECT = 5  # matching grows with the square of a row or column, so a longer frame counts as a larger one
+LEAST_REACH = 8
+REACH_STEP = 4  # the matcher works at a quarter of the working size
 
 
 def sample_starts(length: int) -> list[int]:
@@ -30,8 +34,7 @@ class Sizing:
     multiple: Annotated[int, Field(ge=1, le=64)]  # the working size is padded until its sides divide by this
 
     def ratio(self, height: int, width: int) -> int:
-        # Matching grows with the square of a row or column, so a very long frame counts as a larger one.
-        area = max(height * width, max(height, width) ** 2 / 5)
+        area = max(height * width, max(height, width) ** 2 / LONGEST_ASPECT)
         return max(self.least_ratio, math.floor(math.sqrt(area / self.pixels)))
 
     def padded(self, length: float) -> int:
@@ -39,21 +42,73 @@ class Sizing:
 
     def reach(self, working_width: float, search_range: float) -> int:
         """The search range in working pixels."""
-        return max(8, 4 * math.ceil(working_width * search_range / 4))
+        return max(LEAST_REACH, REACH_STEP * math.ceil(working_width * search_range / REACH_STEP))
+
+
+@dataclass(frozen=True)
+class View:
+    sizing: Sizing
+    reasons: tuple[str, ...]  # what each of the gate's checks finds, in words
+
+    paths: ClassVar[tuple[str, ...]]  # the pictures that a pipeline can make in this view, the usual one first
+
+
+@dataclass(frozen=True)
+class MonoView(View):
+    demosaic_first: bool = False  # whether fusion reads a mosaic only after the full-size demosaicker
+
+    paths = ("fused", "fallback")
 
 
 @dataclass(frozen=True)
 class Spec:
-    sizing: Sizing
-    upsampler: str  # the graph that turns the mono frame and the fusion's coefficients into RGB
-    coefficient_planes: int
-    evidence_planes: int
-    evidence_ratio: int  # the evidence is this many times smaller than the working size
-    halos: dict[str, int]  # how far around a pixel each full-size graph looks; in working pixels for the upsampler
-    reasons: tuple[str, ...]  # what each of the gate's checks finds, in words
-    demosaic_first: bool = False  # whether fusion reads a mosaic only after the full-size demosaicker
-    banding: Banding | None = None  # without it, fusion is one graph
+    graphs: tuple[GraphSpec, ...]
+    mono_view: MonoView | None = None
 
     @property
-    def fusion_graphs(self) -> tuple[str, ...]:
-        return tuple(STAGES) if self.banding else ("fusion",)
+    def views(self) -> dict[str, View]:
+        """The views that the model has, its default first. Each is the field `<name>_view`."""
+        return {name: view for name, view in [("mono", self.mono_view)] if view}
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every picture that the model can make: each view's, and the demosaicker's if it has one."""
+        own = ("demosaic",) if any(graph.role == "demosaic" for graph in self.graphs) else ()
+        return (*(path for view in self.views.values() for path in view.paths), *own)
+
+    def view_name(self, name: str | None) -> str:
+        """`name` if the model has that view, or its default for None."""
+        if not self.views:
+            raise ModelError("the model has no view that this release of duolens can run.")
+        if name is not None and name not in self.views:
+            raise ModelError(unknown("view", name, self.views))
+        return name or next(iter(self.views))
+
+    def named(self, name: str) -> GraphSpec:
+        return next(graph for graph in self.graphs if graph.name == name)
+
+    def with_role(self, role: str) -> list[GraphSpec]:
+        """The graphs that have this role, in the order in which they run."""
+        if found := [graph for graph in self.graphs if graph.role == role]:
+            return found
+        raise ModelError(f"the model has no graph with the role {role!r}.")
+
+    def graph(self, role: str) -> GraphSpec:
+        """The one graph that has this role."""
+        first, *others = self.with_role(role)
+        if others:
+            raise ModelError(f"the graphs {first.name!r} and {others[0].name!r} both have the role {role!r}.")
+        return first
+
+    def is_like(self, other: Spec) -> bool:
+        """Whether the networks of one model can stand in for the other's."""
+        own, others = ({g.name: list(g.inputs) for g in spec.graphs if g.learned} for spec in (self, other))
+        return self.views == other.views and own == others
+
+    def at_ratio(self, ratio: int) -> Spec:
+        """As if every view shrank even the smallest frame by `ratio`, so that a small frame stands for a large one."""
+        views = {
+            f"{name}_view": replace(view, sizing=replace(view.sizing, least_ratio=ratio))
+            for name, view in self.views.items()
+        }
+        return replace(self, **views)  # type: ignore[arg-type]

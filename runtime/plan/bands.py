@@ -1,6 +1,7 @@
-"""Fusion in bands of rows. Its nodes are too small to share among a CPU's cores, but two bands run side by side.
+"""Work in bands of rows. Where nodes are too small to share among a CPU's cores, two bands run side by side.
 
-A frame is cut the same way on every backend and with any number of threads, so that the picture is the same.
+A graph works in bands if its outputs' first size is "bands". A frame is cut the same way on every backend and with
+any number of threads, so that the picture is the same.
 """
 
 from __future__ import annotations
@@ -10,57 +11,51 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duolens.runtime.plan.plan import Copy, Plan, Run, Step
+from duolens.runtime.model.graph_spec import TensorSpec
+from duolens.runtime.plan.plan import Copy, Plan
 
 UNIT = 8  # working rows to a row of the coarsest planes
 OVERLAP = 16
 LEAST_HEIGHT = 128  # a lower frame is one band
-# The graphs, in order, and the names under which later ones take their outputs.
-STAGES = {"survey": ("halves", "quarters", "eighths"), "settle": ("guides",), "refine": ("coefficients", "evidence")}
+
+
+def is_banded(tensor: TensorSpec) -> bool:
+    return tensor.shape[0] == "bands"
 
 
 @dataclass(frozen=True)
-class Banding:
-    """The number of planes in each tensor that the stages pass on."""
+class Bands:
+    height: int  # of each band
+    starts: tuple[int, ...]
+    cuts: tuple[int, ...]  # band k supplies the frame's rows from cuts[k] to cuts[k + 1]
 
-    halves: int
-    quarters: int
-    eighths: int
-    guides: int
+    @classmethod
+    def of(cls, frame_height: int) -> Bands:
+        if frame_height < LEAST_HEIGHT:
+            return cls(frame_height, (0,), (0, frame_height))
+        height = math.ceil((frame_height + OVERLAP) / 2 / UNIT) * UNIT
+        return cls(height, (0, frame_height - height), (0, frame_height // 2, frame_height))
 
+    @property
+    def rows(self) -> np.ndarray:
+        """(bands, band): the frame's row for each row of each band."""
+        return np.add.outer(self.starts, np.arange(self.height))
 
-def fuse_in_bands(plan: Plan, run: Run, banding: Banding) -> list[Step]:
-    """The steps that stand for `run`, a run of the graph `fusion`."""
-    mono, color, valid, reach, cell = run.inputs
-    height, width = plan.buffers[mono].shape[2:]
-    if height < LEAST_HEIGHT:
-        tall, starts, cuts = height, [0], [0, height]
-    else:
-        tall = math.ceil((height + OVERLAP) / 2 / UNIT) * UNIT
-        starts, cuts = [0, height - tall], [0, height // 2, height]
+    @property
+    def kept(self) -> np.ndarray:
+        """For each of the frame's coarsest rows, its place among the bands' coarsest rows, stacked."""
+        coarse = np.arange(self.cuts[-1] // UNIT)
+        repeated = (self.height - self.starts[-1]) // UNIT
+        return coarse + (coarse >= self.cuts[1] // UNIT) * repeated
 
-    def banded(name: str, planes: int, ratio: int) -> str:
-        plan.banded.add(name)
-        return plan.buffer(name, (len(starts), planes, tall // ratio, width // ratio))
-
-    rows = plan.constant("band rows", np.add.outer(starts, np.arange(tall)))
-    plan.banded.add(rows)
-    coarse = np.arange(height // UNIT)
-    kept = coarse + (coarse >= cuts[1] // UNIT) * ((tall - starts[-1]) // UNIT)  # among the bands' rows, stacked
-    found = tuple(banded(name, getattr(banding, name), ratio) for name, ratio in zip(STAGES["survey"], (2, 4, 8)))
-    guides = plan.buffer("guides", (1, banding.guides, height // UNIT, width // UNIT))
-    results, copies = [], []
-    for name, whole in zip(STAGES["refine"], run.outputs):
-        _, planes, _, columns = plan.buffers[whole].shape
-        ratio = width // columns
-        results.append(banded(f"band {name}", planes, ratio))
-        for band, start in enumerate(starts):
-            top, bottom, start = (row // ratio * columns for row in (cuts[band], cuts[band + 1], start))
+    def join(self, plan: Plan, banded: str, whole: str) -> list[Copy]:
+        """Puts the planes in the buffer `banded` together, in a buffer `whole`."""
+        _, planes, rows, columns = plan.buffers[banded].shape
+        ratio = self.height // rows
+        plan.buffer(whole, (1, planes, self.cuts[-1] // ratio, columns))
+        copies = []
+        for band, edges in enumerate(zip(self.starts, self.cuts, self.cuts[1:])):
+            start, top, bottom = (row // ratio * columns for row in edges)
             size = planes, bottom - top
-            copies.append(Copy(results[-1], whole, (band * planes, top - start), (0, top), size, by_plane=True))
-    return [
-        Run("survey", (mono, color, valid, reach, rows), found),
-        Run("settle", (found[-1], color, plan.constant("kept rows", kept)), (guides,)),
-        Run("refine", (mono, color, *found, guides, cell, rows), tuple(results)),
-        *copies,
-    ]
+            copies.append(Copy(banded, whole, (band * planes, top - start), (0, top), size, by_plane=True))
+        return copies

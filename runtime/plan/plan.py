@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from duolens.runtime.errors import ModelError
+from duolens.runtime.model.graph_spec import GraphSpec, Shape, as_length
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a backend prefers."""
+
+    tile_side: int
+    streamed: frozenset[str] = frozenset()  # graphs that it runs with no full-size intermediates, so needing no tiles
+
+
+GPU_TARGET = Target(tile_side=2048)
 
 
 class Buffer(NamedTuple):
     shape: Shape
     dtype: str  # frames are "uint8" (H, W) or (H, W, 3); everything else is "float32"
+
+    def __str__(self) -> str:
+        return " ".join(map(str, (self.dtype, *self.shape)))
 
     @property
     def bytes(self) -> int:
@@ -38,7 +53,9 @@ class Copy(NamedTuple):
     by_plane: bool = False  # whether a whole plane counts as one row
 
     def row_length(self, buffer: Buffer) -> int:
-        return math.prod(buffer.shape[1 if buffer.dtype == "uint8" else -2 if self.by_plane else -1 :])
+        if buffer.dtype == "uint8":  # a frame's channels lie within its rows
+            return math.prod(buffer.shape[1:])
+        return math.prod(buffer.shape[-2:]) if self.by_plane else buffer.shape[-1]
 
 
 Step = Run | Copy
@@ -49,11 +66,14 @@ class Plan:
     buffers: dict[str, Buffer] = field(default_factory=dict)
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     programs: dict[str, list[Step]] = field(default_factory=dict)
+    paths: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the programs that make each picture, in order
     ports: set[str] = field(default_factory=set)  # the buffers that a caller fills or reads
     banded: set[str] = field(default_factory=set)  # buffers whose first axis counts bands, which are independent
 
     def buffer(self, name: str, shape: Shape, dtype: str = "float32") -> str:
-        assert self.buffers.setdefault(name, Buffer(shape, dtype)) == (shape, dtype), name
+        wanted = Buffer(shape, dtype)
+        if (known := self.buffers.setdefault(name, wanted)) != wanted:
+            raise ModelError(f"the model's graphs do not fit together: {name!r} is both {known} and {wanted}.")
         return name
 
     def port(self, name: str, shape: Shape, dtype: str = "uint8") -> str:
@@ -63,6 +83,27 @@ class Plan:
     def constant(self, name: str, values: object) -> str:
         self.constants[name] = np.ascontiguousarray(values, np.float32)
         return self.buffer(name, self.constants[name].shape)
+
+    def number(self, name: str, value: int) -> str:
+        return self.constant(name, as_length(value))
+
+    def box(self, name: str, ratio: int) -> str:
+        """The box filter that shrinks by `ratio`. Its length is the ratio, and each weight the inverse."""
+        return self.constant(name, np.full(ratio, 1 / ratio))
+
+    def run(self, graph: GraphSpec, inputs: Sequence[str], outputs: Sequence[str], **sizes: int) -> Run:
+        """A run of `graph`, with buffers for its `outputs`. `sizes` are those that its inputs do not settle."""
+        for kind, declared, given in (("inputs", graph.inputs, inputs), ("outputs", graph.outputs, outputs)):
+            if len(declared) != len(given):
+                raise ModelError(f"the graph {graph.name!r} has {len(declared)} {kind}; its role has {len(given)}.")
+        buffers = [self.buffers[name] for name in inputs]
+        for (name, tensor), buffer in zip(graph.inputs.items(), buffers):
+            if not tensor.accepts(*buffer):
+                raise ModelError(f"the graph {graph.name!r} takes {name!r} as {tensor}, but would get {buffer}.")
+        sizes = graph.sizes(buffer.shape for buffer in buffers) | sizes
+        for name, tensor in zip(outputs, graph.outputs.values()):
+            self.buffer(name, tensor.shape_for(sizes), tensor.dtype)
+        return Run(graph.name, tuple(inputs), tuple(outputs))
 
     def shapes(self, run: Run) -> tuple[Shape, ...]:
         return tuple(self.buffers[name].shape for name in run.inputs)

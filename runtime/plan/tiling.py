@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from duolens.runtime.plan.plan import Copy, Plan, Run, Step
+from duolens.runtime.model.graph_spec import GraphSpec
+from duolens.runtime.pixels.formats import Format
+from duolens.runtime.plan.plan import Copy, Plan, Step, Target
+
+COLOR_UNIT = 4  # networks on the colour frame work on cells of up to this many pixels a side
 
 
 class Tiling(NamedTuple):
@@ -23,35 +28,50 @@ class _Span(NamedTuple):
     keep_to: int
 
 
-def tiled(plan: Plan, run: Run, tiling: Tiling, *, coarse_input: bool = False) -> list[Step]:
-    """`run`, from the frame that is its first input to an RGB frame, tile by tile.
+def tiled_color(plan: Plan, graph: GraphSpec, frame: str, result: str, layout: Format, target: Target) -> list[Step]:
+    """`graph` from the colour camera's `frame` to RGB. A mosaic reaches it as RGGB, whatever its `layout`."""
+    red_site = divmod(layout.order.index("R"), 2) if layout.kind == "bayer" else (0, 0)
+    side = sys.maxsize if graph.halo is None else target.tile_side
+    return tiled(plan, graph, [frame], result, Tiling(side, graph.halo or 0, COLOR_UNIT, red_site))
+
+
+def tiled(
+    plan: Plan,
+    graph: GraphSpec,
+    whole_inputs: Sequence[str],
+    target: str,
+    tiling: Tiling,
+    *,
+    coarse_input: bool = False,
+) -> list[Step]:
+    """`graph`, from the frame that is its first input to the RGB frame `target`, tile by tile.
 
     With `coarse_input`, the second input holds planes with one value per `unit` pixels, and is cut to match.
     """
-    source, target = run.inputs[0], run.outputs[0]
+    source = whole_inputs[0]
     height, width, *channels = plan.buffers[source].shape
     depth, unit, (top, left) = math.prod(channels), tiling.unit, tiling.offset
     padded = math.ceil((top + height) / unit) * unit, math.ceil((left + width) / unit) * unit
     (tile_height, row_spans), (tile_width, column_spans) = (_spans(length, tiling) for length in padded)
     steps: list[Step] = []
     if padded != (height, width):
-        canvas = plan.buffer(f"{run.graph} canvas", (*padded, *channels), "uint8")
+        canvas = plan.buffer(f"{graph.name} canvas", (*padded, *channels), "uint8")
         steps += _pad(source, canvas, (height, width), padded, tiling, depth)
         source = canvas
 
-    inputs = [plan.buffer(f"{run.graph} tile", (tile_height, tile_width, *channels), "uint8"), *run.inputs[1:]]
-    result = plan.buffer(f"{run.graph} result", (tile_height, tile_width, 3), "uint8")
+    inputs = [plan.buffer(f"{graph.name} tile", (tile_height, tile_width, *channels), "uint8"), *whole_inputs[1:]]
+    result = plan.buffer(f"{graph.name} result", (tile_height, tile_width, 3), "uint8")
     if coarse_input:
-        _, planes, coarse_height, _ = plan.buffers[run.inputs[1]].shape
+        _, planes, coarse_height, _ = plan.buffers[whole_inputs[1]].shape
         window = tile_height // unit, tile_width // unit
-        inputs[1] = plan.buffer(f"{run.graph} planes", (1, planes, *window))
+        inputs[1] = plan.buffer(f"{graph.name} planes", (1, planes, *window))
     for rows, columns in itertools.product(row_spans, column_spans):
         corner = rows.start, columns.start * depth
         steps.append(Copy(source, inputs[0], corner, (0, 0), (tile_height, tile_width * depth)))
         for plane in range(planes) if coarse_input else ():
             corner = plane * coarse_height + rows.start // unit, columns.start // unit
-            steps.append(Copy(run.inputs[1], inputs[1], corner, (plane * window[0], 0), window))
-        steps.append(Run(run.graph, tuple(inputs), (result,)))
+            steps.append(Copy(whole_inputs[1], inputs[1], corner, (plane * window[0], 0), window))
+        steps.append(plan.run(graph, inputs, [result]))
         y, x = max(rows.keep_from, top), max(columns.keep_from, left)
         size = min(rows.keep_to, top + height) - y, 3 * (min(columns.keep_to, left + width) - x)
         steps.append(Copy(result, target, (y - rows.start, 3 * (x - columns.start)), (y - top, 3 * (x - left)), size))

@@ -13,7 +13,6 @@ from duolens.cli.options import (
     MaxLoss,
     Output,
     RigFile,
-    check_not_an_input,
     print_json,
     print_table,
 )
@@ -61,9 +60,11 @@ def verify(
     from duolens import deploy
     from duolens.calibration.verification.report import write_report
     from duolens.runtime.files import atomic
+    from duolens.weights import files_of
 
     if report:
-        check_not_an_input(report, bundle, against or bundle)
+        inputs = files_of(bundle) + files_of(against or bundle) + ([rig] if rig else [])
+        deploy.check_not_overwritten(report, inputs, captures)
     with atomic(report) if report else nullcontext() as partial:
         found = deploy.verify(
             bundle,

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.model import Model
 from duolens.networks.mono_view.gate import Assessor, RegionGate
+from duolens.networks.mono_view.paint import Paint
 from duolens.networks.paper.upsample import CoarseToFine, rough_chroma
-from duolens.networks.resample import Paint
 from duolens.runtime.model.spec import SAMPLE_SIDE, sample_starts
 from duolens.training.data import Corpus
 from duolens.training.draws import add_noise, below, between, chance, per_image, pick, quantize

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.mono_view.fusion import FusionParts
+from duolens.networks.mono_view.fusion import Fusion
 from duolens.networks.mono_view.matcher import BEHIND
-from duolens.networks.resample import Paint, shrink
+from duolens.networks.mono_view.paint import Paint
+from duolens.networks.resample import shrink
 from duolens.runtime.model.spec import Sizing
 from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
@@ -40,9 +41,9 @@ def validation_shots(corpus: Corpus) -> Iterator[tuple[Shots, Tensor]]:
 
 
 class FusionTask(Task):
-    network: FusionParts
+    network: Fusion
 
-    def __init__(self, network: FusionParts, corpus: Corpus, sizing: Sizing) -> None:
+    def __init__(self, network: Fusion, corpus: Corpus, sizing: Sizing) -> None:
         super().__init__(network)
         self.corpus, self.sizing = corpus, sizing
 

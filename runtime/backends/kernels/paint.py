@@ -101,5 +101,5 @@ def _paint(first: int, last: int, mono: Array, planes: Array, ratio: int, out: A
 
 
 def paint(workers: Workers, mono: Array, coefficients: Array, cell: Array, out: Array) -> None:
-    assert len(cell) <= MAX_RATIO
+    assert len(cell) <= MAX_RATIO and coefficients.shape[1] == PLANES
     workers.run(_paint, len(mono), frozen(mono), coefficients[0], len(cell), out.reshape(len(out), -1))
