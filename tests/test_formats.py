@@ -184,10 +184,16 @@ def test_a_mono_sensor_may_announce_a_bayer_format(shot):
     assert Rig(296, 200, mono_format="SRGGB10").mono.format.fourcc == "RG10"
 
 
-def write_dng(path, codes, extra):
+def write_dng(path, codes, extra, white=4095):
     import tifffile
 
-    tags = [(50706, "B", 4, (1, 4, 0, 0)), (50708, "s", 0, "test"), (50714, "H", 1, 256), (50717, "H", 1, 4095), *extra]
+    tags = [
+        (50706, "B", 4, (1, 4, 0, 0)),
+        (50708, "s", 0, "test"),
+        (50714, "H", 1, 256),
+        (50717, "H", 1, white),
+        *extra,
+    ]
     photometric = 32803 if extra else 34892
     tifffile.imwrite(path, codes, photometric="minisblack", extratags=tags, metadata=None)
     path.write_bytes(path.read_bytes().replace(*(struct.pack("<HHIH", 262, 3, 1, kind) for kind in (1, photometric))))

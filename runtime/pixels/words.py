@@ -12,15 +12,16 @@ from duolens.runtime.pixels.formats import raw_format
 from duolens.runtime.rig.rig import Camera
 
 SAMPLED_ROWS, SAMPLED_COLUMNS = 16, 64
-STRAY_SHARE = 0.1  # of the samples, which may be damaged, or hold a sensor's embedded data
-WORDS_PER_CODE = 1.5  # a driver fills the bits under a sample with zeros, ones or copies, so a code has one word
+STRAY_SHARE = 0.01  # of the samples, which may be damaged
+WORDS_PER_CODE = 1.2  # a driver fills the bits under a sample with zeros, ones or copies, so a code has one word
 
 
 def check_words(rows: np.ndarray, camera: Camera) -> None:
     layout = camera.format
     if layout.bits == 8 or layout.packed:
         return
-    lines = np.ascontiguousarray(rows[:: len(rows) // SAMPLED_ROWS]).view("<u2")
+    step = len(rows) // SAMPLED_ROWS  # the first and last rows may hold a sensor's embedded data
+    lines = np.ascontiguousarray(rows[step:-step:step]).view("<u2")
     words = np.sort(lines[:, :: camera.width // SAMPLED_COLUMNS | 1], axis=None)  # an odd step meets every colour
     _check_overflow(words, camera)
     if camera.shift:
@@ -48,11 +49,11 @@ def _check_overflow(words: np.ndarray, camera: Camera) -> None:
 def _check_shift(words: np.ndarray, camera: Camera) -> None:
     """A frame that a smaller shift would hold is either dark or misread. The bits under the sample tell which."""
     shift = _likely_shift(words, camera)
-    if shift >= camera.shift or int(words[-1]) >> (camera.format.bits + shift):
+    if shift >= camera.shift or words[0] == words[-1] or int(words[-1]) >> (camera.format.bits + shift):
         return
     values = np.unique(words)
-    per_code = len(values) / len(np.unique(values >> camera.shift))
-    if per_code > WORDS_PER_CODE and not _reaches_black(words, camera):
+    is_filler = shift == 0 and len(values) < WORDS_PER_CODE * len(np.unique(values >> camera.shift))
+    if not is_filler and not _reaches_black(words, camera):
         raise FrameError(
             f"the {camera.role} frame has picture in the bits that {camera.role}_shift {camera.shift} drops, "
             f"and none in the top ones. Set {camera.role}_shift to {shift}."
