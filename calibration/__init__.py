@@ -1,14 +1,11 @@
 """Captures, metrics, rig calibration, and `verify(bundle, captures, ...)`."""
 
-from typing import Any
+from __future__ import annotations
 
-__all__ = ["verify"]
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from duolens.calibration.verification.verification import Verification
 
-def __getattr__(name: str) -> Any:
-    # Models' names are known one layer up, which in turn imports this package.
-    if name == "verify":
-        from duolens.deploy import verify
-
-        return verify
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+verify: Callable[..., Verification]  # `duolens.deploy.verify`, which `duolens` puts here

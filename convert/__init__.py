@@ -1,14 +1,7 @@
 """From a checkpoint to ONNX and TensorRT: `convert(model, output, ...)`."""
 
-from typing import Any
+from collections.abc import Callable
 
-__all__ = ["convert"]
+from duolens.runtime.model.bundle import Bundle
 
-
-def __getattr__(name: str) -> Any:
-    # Models' names are known one layer up, which in turn imports this package.
-    if name == "convert":
-        from duolens.deploy import convert
-
-        return convert
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+convert: Callable[..., Bundle]  # `duolens.deploy.convert`, which `duolens` puts here

@@ -9,7 +9,8 @@ from tqdm import tqdm
 from duolens.runtime.backends.cuda import the_gpu
 from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.model.bundle import Bundle
-from duolens.runtime.plan.planner import GPU_TARGET, plan_pipeline
+from duolens.runtime.plan.plan import GPU_TARGET
+from duolens.runtime.plan.planner import plan_pipeline
 from duolens.runtime.rig.rig import Rig
 
 

@@ -1,5 +1,6 @@
 """One clean colour frame from a monochrome and a colour camera."""
 
+from duolens import calibration, convert, deploy
 from duolens.api import Pipeline, demosaic, fuse
 from duolens.runtime.errors import BackendError, DuolensError, FrameError, ModelError, RigError, SourceError
 from duolens.runtime.io.sinks import open_sink
@@ -9,6 +10,9 @@ from duolens.runtime.rig.lenses import Calibration, Lens
 from duolens.runtime.rig.rig import Rig
 from duolens.runtime.stream.feed import Feed
 from duolens.runtime.stream.stream import Stream
+
+# These take models by name, which only this layer knows. Users find them in the packages that do the work.
+calibration.verify, convert.convert = deploy.verify, deploy.convert
 
 __version__ = "0.2.0"
 __all__ = [

@@ -10,9 +10,10 @@ import torch
 import duolens
 from duolens import BackendError, Pipeline, Rig
 from duolens.calibration.evaluation.metrics import psnr
+from duolens.calibration.verification.examples import CHECK_SIZE
 from duolens.convert import convert
-from duolens.convert.checks import CHECK_SIZES, example_inputs
 from duolens.convert.engines import add_engines
+from duolens.convert.export import example_feeds
 from duolens.runtime import backends
 from duolens.weights import SHIPPED, find_weights
 
@@ -72,11 +73,11 @@ def test_contract_threads_streams_and_close(backend, shot):
 @pytest.mark.parametrize("model", SHIPPED)
 def test_no_network_keeps_a_tensor_on_the_cpu(model):
     """Torch's meta device refuses to mix with CPU tensors, as CUDA does."""
+    network = find_weights(model).load()
+    feeds = example_feeds(network, CHECK_SIZE)
     with torch.no_grad():
-        for graph in find_weights(model).modules().values():
-            inputs = [
-                torch.from_numpy(array).to("meta") for array in example_inputs(graph.inputs, CHECK_SIZES).values()
-            ]
+        for graph in network.graphs():
+            inputs = [torch.from_numpy(array).to("meta") for array in feeds[graph.spec.name][0].values()]
             assert all(output.is_meta for output in graph.to("meta")(*inputs))
 
 

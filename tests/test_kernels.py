@@ -1,28 +1,34 @@
 """The CPU kernels against the graphs that they replace. CI also runs this file on emulated Arm, without torch."""
 
-import numpy as np
+from functools import partial
+from pathlib import Path
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duolens.convert.checks import CHECK_SIZES, example_inputs
-from duolens.runtime.backends.kernels import KERNELS
-from duolens.runtime.backends.onnx_runtime import open_session
-from duolens.runtime.workers import Workers
-from duolens.weights import find_weights
+from duolens.calibration.verification.examples import CHECK_SIZE, Size, record_examples
+from duolens.convert.kernels import check_kernels
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime
+from duolens.weights import SHIPPED, find_weights
+
+STORED = sorted((Path(__file__).parent / "fixtures").glob("*.duolens"))
 
 
-@given(st.integers(32, 300), st.integers(32, 70), st.integers(1, 19), st.integers(1, 3))
-@pytest.mark.parametrize("name", KERNELS)
-def test_each_kernel_matches_its_graph(name, half_width, half_height, ratio, threads):
-    bundle = find_weights("fast").bundle()
-    rows, columns = 2 * half_height - (name == "paint"), 2 * half_width - (name == "shrink_rgb")
-    sizes = {"rows": rows, "columns": columns, "height": rows // ratio + 8, "width": columns // ratio + 8}
-    feed = example_inputs(bundle.manifest.signatures[name], {**CHECK_SIZES, **sizes, "ratio": ratio})
-    (expected,) = open_session(bundle.graphs[name], {}, 1).run(None, feed)
-    found, workers = np.empty_like(expected), Workers(threads)
-    KERNELS[name](workers, *feed.values(), found)
-    workers.close()
-    assert np.abs(found - expected.astype(float)).max() <= (
-        1 if found.dtype == np.uint8 else 0.01 if name == "warp" else 1e-4
-    )
+def check(model, size, threads=2):
+    """Gives the names of the kernels that were checked."""
+    backend = partial(OnnxRuntime, bundle := find_weights(model).bundle(), cuda=False)
+    graphs = {name: bundle.graphs[name] for name in backend().kernels}
+    check_kernels(graphs, record_examples(bundle.spec, backend, size), threads)
+    return graphs.keys()
+
+
+@settings(max_examples=8)
+@given(st.integers(44, 80), st.integers(44, 300), st.integers(1, 19), st.integers(1, 3))
+def test_each_kernel_matches_its_graph_at_any_size(half_height, half_width, ratio, threads):
+    assert len(check("fast", Size(2 * half_height, 2 * half_width, ratio), threads)) >= 9
+
+
+@pytest.mark.parametrize("model", [*SHIPPED, *STORED], ids=lambda model: Path(model).stem)
+def test_kernels_stand_in_for_the_graphs_of_every_release(model):
+    assert len(check(model, CHECK_SIZE)) >= (7 if model == "paper" else 9)

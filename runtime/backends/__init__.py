@@ -13,8 +13,7 @@ from duolens.runtime.backends import ort
 from duolens.runtime.errors import BackendError, unknown
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.spec import Spec
-from duolens.runtime.plan.plan import Plan
-from duolens.runtime.plan.planner import Target
+from duolens.runtime.plan.plan import Plan, Target
 
 _MODULES = {"tensorrt": "tensor_rt", "onnxruntime": "onnx_runtime", "torch": "pytorch"}
 NAMES = tuple(_MODULES)  # the best first

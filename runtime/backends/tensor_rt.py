@@ -13,10 +13,8 @@ from duolens.runtime.backends import Weights
 from duolens.runtime.backends.cuda import CudaGraph, the_gpu
 from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.errors import BackendError, ModelError
-from duolens.runtime.model.bundle import OUTPUT_NAMES
 from duolens.runtime.pixels.frames import on_gpu
-from duolens.runtime.plan.plan import Copy, Plan, Run, Shape
-from duolens.runtime.plan.planner import GPU_TARGET
+from duolens.runtime.plan.plan import GPU_TARGET, Copy, Plan, Run, Shape
 
 ALIGNMENT = 256
 NON_BLOCKING = 1  # the flag of a stream that never waits for the default stream
@@ -116,8 +114,8 @@ class _Slot:
 
     def _bind(self, key: tuple[Run, bool], addresses: Mapping[str, int]) -> None:
         run = key[0]
-        signature = self._backend.bundle.manifest.signatures[run.graph]
-        for tensor, buffer in (*zip(signature, run.inputs), *zip(OUTPUT_NAMES, run.outputs)):
+        graph = self._backend.bundle.spec.named(run.graph)
+        for tensor, buffer in (*zip(graph.inputs, run.inputs), *zip(graph.onnx_outputs, run.outputs)):
             if not self._contexts[key].set_tensor_address(tensor, addresses[buffer]):
                 raise BackendError(f"TensorRT refused the address of {tensor!r} in {run.graph!r}.")
 

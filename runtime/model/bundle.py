@@ -22,7 +22,6 @@ from duolens.runtime.model.spec import Spec
 FORMAT_VERSION = 3
 MAX_BYTES = 2**31
 MANIFEST = "manifest.json"
-OUTPUT_NAMES = ("output0", "output1", "output2")
 Precision = Literal["fp32", "fp16", "int8"]
 # What zipfile, json, pydantic and the migration raise on damaged content.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, AttributeError, RuntimeError)
@@ -36,10 +35,6 @@ class Manifest:
     spec: Spec
     float_layers: tuple[str, ...] = ()  # the layers that an INT8 bundle leaves in float
     int8_shares: dict[str, float] = field(default_factory=dict)  # of each graph's convolution multiply-adds
-
-    @property
-    def signatures(self) -> dict[str, list[str]]:
-        return {graph.name: list(graph.inputs) for graph in self.spec.graphs}
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,9 @@ from duolens.runtime.pixels.formats import OUTPUT_FORMATS, parse_format
 from duolens.runtime.pixels.unpack import unpacked_shape
 from duolens.runtime.plan.finishing import grading
 from duolens.runtime.plan.mono_view import plan_mono_view
-from duolens.runtime.plan.plan import GPU_TARGET, Plan, Target
+from duolens.runtime.plan.plan import Plan, Target
 from duolens.runtime.plan.tiling import tiled_color
 from duolens.runtime.rig.rig import Rig
-
-__all__ = ["GPU_TARGET", "Target", "plan_demosaic", "plan_pipeline"]
 
 _PLANNERS = {"mono": plan_mono_view}
 
