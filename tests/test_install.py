@@ -11,6 +11,7 @@ import pytest
 
 from duolens import Rig
 from duolens.runtime.io.images import write_image
+from duolens.runtime.model.bundle import Bundle
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"sdk": "duolens"} | {
@@ -109,7 +110,7 @@ print(*sys.modules)
 """
     done = python(script, *command, tmp_path / "second", cwd=ROOT / "tests")
     assert done.returncode == 0, done.stderr
-    unused = {"av", "jinja2", "numba", "onnx", "onnxruntime", "psutil", "rawpy", "scipy", "skimage", "torch"}
+    unused = {"av", "jinja2", "numba", "onnx", "onnxruntime", "psutil", "rawpy", "skimage", "tabulate", "torch"}
     assert unused.intersection(done.stdout.split()) == set()
 
 
@@ -145,3 +146,10 @@ def test_the_doctor_tests_tensorrt_with_cores_offline(low_power):
     done = low_power("doctor")
     assert done.returncode == 0, done.stderr
     assert "tensorrt: ok" in done.stdout and "onnxruntime: missing. this ONNX Runtime aborts" in done.stdout
+
+
+def test_engines_build_with_cores_offline(low_power, tmp_path):
+    Rig(128, 96).save(tmp_path / "rig.yaml")
+    done = low_power("convert", "fast", "--to", "tensorrt", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    assert Bundle.load(tmp_path / "out").engines
