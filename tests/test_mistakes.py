@@ -112,6 +112,13 @@ def test_several_frames_are_told_from_padded_rows(lights, tmp_path, count, strid
             duolens.demosaic(path, "SRGGB10", width=296, height=200, color_stride=592 * count)
 
 
+def test_a_plain_area_does_not_pass_for_another_stride(lights, tmp_path):
+    frame = codes(lights[1])
+    frame[130:] = 0
+    np.tile(frame, (20, 1)).tofile(tmp_path / "color.raw")
+    assert RawFile(tmp_path / "color.raw", Rig(296, 200, "SRGGB10").color).count == 20
+
+
 def test_words_are_not_taken_for_two_frames(lights, tmp_path):
     codes(lights[1]).tofile(tmp_path / "color.raw")
     with pytest.raises(FrameError, match="16-bit words"):

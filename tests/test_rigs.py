@@ -43,6 +43,7 @@ def test_rig_files_as_people_save_them(tmp_path, content):
     ("text", "message"),
     [
         (TEXT + "colour_stride: 2560", "'color_stride'"),
+        (TEXT + "gain: 2", r"'gain'\. Choose from"),
         (TEXT.replace("SRGGB10", "SRGB10"), "'SRGGB10'"),
         (TEXT.replace("right", "rigth"), "'right'"),
         (TEXT.replace("1280", "1281"), "even"),

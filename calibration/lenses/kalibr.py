@@ -40,7 +40,11 @@ def _chain(documents: list[Document]) -> Chain:
         if "T_BS" in content:  # one camera, named by its folder
             content = {path.parent.name if _NAME.fullmatch(path.parent.name) else f"cam{index}": content}
         for name, camera in content.items():
-            is_camera = _NAME.fullmatch(name) and isinstance(camera, dict) and "camera_model" in camera
+            is_camera = (
+                _NAME.fullmatch(name)
+                and isinstance(camera, dict)
+                and bool(camera.keys() & {"camera_model", "rostopic", "T_cn_cnm1"})
+            )
             if is_camera and chain.setdefault(name, camera) != camera:
                 raise RigError(f"two files describe {name}, and they differ. Give one.")
     return chain
@@ -48,7 +52,7 @@ def _chain(documents: list[Document]) -> Chain:
 
 def _camera(chain: Chain, name: str, _stated: Size | None) -> Posed:
     camera = chain[name]
-    projection, distortion = camera["camera_model"], camera.get("distortion_model", "none")
+    projection, distortion = (str(camera[key]).lower() for key in ("camera_model", "distortion_model"))
     if projection != "pinhole" or distortion not in _MODELS:
         raise RigError(
             f"{name} is {projection}-{distortion}, which is not supported. Use pinhole-radtan or pinhole-equi."

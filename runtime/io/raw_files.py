@@ -14,6 +14,8 @@ from duolens.runtime.rig.rig import Camera
 MAX_ROW_PADDING = 512  # no driver aligns rows more coarsely
 SAMPLED_ROWS = 64
 RUN = 30  # samples; whole groups of both packings
+FEW_BYTE_VALUES, MANY_BYTE_VALUES = 16, 128
+SKEW_BYTES = 2**20
 SKEWED = 0.7  # a stride is wrong if another makes neighbouring rows differ by less than this share as much
 SAME_PICTURE = 0.8  # the correlation above which padding is a row of the picture
 
@@ -68,9 +70,9 @@ class RawFile:
         """One byte of every word that holds 12 bits or fewer takes few values."""
         camera = self._camera
         if camera.format.is_raw and camera.format.bits == 8 and size % (2 * camera.row_bytes * camera.rows) == 0:
-            sample = self._bytes(2 * camera.row_bytes)
-            few, many = sorted(len(np.unique(sample[:, half::2])) for half in (0, 1))
-            if few <= 16 and many > 128:
+            sample = np.frombuffer(self._read(0, 2 * camera.row_bytes * SAMPLED_ROWS), np.uint8)
+            few, many = sorted(len(np.unique(sample[half::2])) for half in (0, 1))
+            if few <= FEW_BYTE_VALUES and many > MANY_BYTE_VALUES:
                 raise FrameError(
                     f"{self.path} holds 16-bit words, not {camera}. Set {camera.role}_format to its depth."
                 )
@@ -101,8 +103,18 @@ class RawFile:
         fitting = [
             other for other in candidates if size % (other * camera.rows) == 0 and stride % other and other % stride
         ]
-        best = min(fitting, key=self._roughness, default=None)
-        if best and self._roughness(best) < SKEWED * self._roughness(stride):
+        if not fitting:
+            return
+        length = min(size, SKEW_BYTES)
+        window = self._samples(self._read((size - length) // 4 * 2, length // 2 * 2))
+
+        def roughness(tried: int) -> float:
+            """How much samples differ from those two rows down, which have the same colour in a mosaic."""
+            lag = 2 * tried // step
+            return float(np.abs(window[lag:] - window[:-lag]).mean())
+
+        best = min(fitting, key=roughness)
+        if 2 * stride < length and roughness(best) < SKEWED * roughness(stride):
             raise self._other_stride(size, best)
 
     def _other_stride(self, size: int, stride: int) -> FrameError:
@@ -116,19 +128,10 @@ class RawFile:
     def _holds_words(self) -> bool:
         return self._camera.format.bits > 8 and not self._camera.format.packed
 
-    def _bytes(self, stride: int, first_row: int = 0) -> np.ndarray:
-        return np.frombuffer(self._read(first_row * stride, SAMPLED_ROWS * stride), np.uint8).reshape(-1, stride)
-
-    def _samples(self, stride: int, first_row: int = 0) -> np.ndarray:
-        rows = np.ascontiguousarray(self._bytes(stride, first_row)[:, : self._camera.row_bytes])
-        return (rows.view("<u2") if self._holds_words else rows).astype(np.float32)
-
-    def _roughness(self, stride: int) -> float:
-        """How much rows in the middle of the first frame differ from the next but one."""
-        samples = self._samples(stride, (self._camera.height - SAMPLED_ROWS) // 2)
-        return float(np.abs(samples[2:] - samples[:-2]).mean())
+    def _samples(self, data: bytes) -> np.ndarray:
+        return np.frombuffer(data, "<u2" if self._holds_words else np.uint8).astype(np.float32)
 
     def _run_means(self) -> np.ndarray:
         """The file's first rows as if none were padded, averaged along each so that noise and packing vanish."""
-        samples = self._samples(self._camera.row_bytes)
-        return samples[:, : samples.shape[1] // RUN * RUN].reshape(len(samples), -1, RUN).mean(2)
+        rows = self._samples(self._read(0, SAMPLED_ROWS * self._camera.row_bytes)).reshape(SAMPLED_ROWS, -1)
+        return rows[:, : rows.shape[1] // RUN * RUN].reshape(SAMPLED_ROWS, -1, RUN).mean(2)

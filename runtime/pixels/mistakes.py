@@ -24,6 +24,7 @@ CERTAIN = 6  # standard errors
 FAINT_MOSAIC, CLEAR_MOSAIC = 0.012, 0.04
 SAME_GREENS = 0.7  # the correlation that two greens on one diagonal cause
 DARK_SHARE, DARK_CODES = 0.05, 32  # under these, offsets of the readout would count as a strong pattern
+SHALLOW_CODES = 2**12
 LEAST_CONTRAST = 48  # codes, between the dark and the bright parts of a picture
 
 
@@ -51,7 +52,8 @@ def check_mosaic(color: Any, rig: Rig) -> None:
 def check_depth(data: Any, camera: Camera, white_level: float | None) -> None:
     """Words that are read as 16 bits, but hold a whole picture in their lowest 12."""
     role, layout = camera.role, camera.format
-    if on_gpu(data) or (layout.bits == 16 and (white_level or camera.black > 2**10)):
+    levels_say_16_bits = white_level is not None or camera.black >= SHALLOW_CODES / 4
+    if on_gpu(data) or (layout.bits == 16 and levels_say_16_bits):
         return
     if layout.bits == 16:
         words = sensor_codes(_bands(byte_rows(data, camera)), camera)
@@ -60,7 +62,7 @@ def check_depth(data: Any, camera: Camera, white_level: float | None) -> None:
     else:
         return
     highest = int(np.percentile(words, 99.9))
-    if highest >= 2**12 or not _shows_picture(words):
+    if highest >= SHALLOW_CODES or not _shows_picture(words):
         return
     if layout.is_raw:
         likely = raw_format(layout.order, max(10, highest.bit_length())).name
@@ -77,7 +79,7 @@ def _shows_picture(words: np.ndarray) -> bool:
     """Whether there is more than a capped lens would give, in steps finer than those of a widened 8-bit image."""
     dark, bright = np.percentile(_block_means(words.astype(np.float32)), (2, 98))
     noise = np.median(np.abs(words[:, 2:].astype(np.float32) - words[:, :-2]))
-    return bright - dark > max(LEAST_CONTRAST, 2 * noise) and len(np.unique(words >> 2)) > 17
+    return bright - dark > max(LEAST_CONTRAST, 2 * noise) and len(np.unique(words)) > SHALLOW_CODES // 256
 
 
 def _check_has_color(image: Any) -> None:

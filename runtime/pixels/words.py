@@ -13,6 +13,7 @@ from duolens.runtime.rig.rig import Camera
 
 SAMPLED_ROWS, SAMPLED_COLUMNS = 16, 64
 STRAY_SHARE = 0.01  # of the samples, which may be damaged
+NEAR_BLACK = 0.9
 WORDS_PER_CODE = 1.2  # a driver fills the bits under a sample with zeros, ones or copies, so a code has one word
 
 
@@ -38,7 +39,11 @@ def _check_overflow(words: np.ndarray, camera: Camera) -> None:
     if _unused_low_bits(words) > camera.shift:
         advice = f"Its lowest {_unused_low_bits(words)} are unused: set {role}_shift to {_likely_shift(words, camera)}."
     else:
-        deeper = f"Is it {raw_format(layout.order, used).name}, or shifted? " if used <= 14 else ""
+        deeper = (
+            f"Is it {raw_format(layout.order, used).name}, or shifted? "
+            if raw_format(layout.order, used).bits < 16
+            else ""
+        )
         advice = f"{deeper}Jetsons often need {role}_shift {16 - layout.bits}."
     raise FrameError(
         f"the {role} frame uses {used} bits of each word, but {layout.name} with {role}_shift {camera.shift} "
@@ -62,7 +67,7 @@ def _check_shift(words: np.ndarray, camera: Camera) -> None:
 
 def _reaches_black(words: np.ndarray, camera: Camera) -> bool:
     """A frame at its black level is dark, whatever its low bits hold."""
-    return int(words[len(words) // 2]) >> camera.shift >= 0.9 * camera.black > 0
+    return int(words[len(words) // 2]) >> camera.shift >= NEAR_BLACK * camera.black > 0
 
 
 def _check_black(codes: np.ndarray, camera: Camera) -> None:
