@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from duolens.calibration.evaluation.simulate import MONO_NOISE, through_other_optics
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth, unit_positions
 from duolens.networks.resample import shrink, spread_mosaic
+from duolens.runtime.model.graph_spec import as_length
 from duolens.training.draws import add_noise, below, between, chance, per_image, pick
 
 COLOR_NOISE = (0.005, 0.095)
+SEARCH_RANGE = 0.3  # of the width
 RGGB_SITES = torch.tensor([[[1.0, 0], [0, 0]], [[0, 0.5], [0.5, 0]], [[0, 0], [0, 1]]])
 
 
@@ -37,9 +40,14 @@ def box(ratio: int, device: torch.device) -> Tensor:
     return torch.full((ratio,), 1 / ratio, device=device)
 
 
+def reach_of(pixels: int) -> Tensor:
+    """A search range, as fusion takes it."""
+    return torch.from_numpy(as_length(pixels))
+
+
 def shoot_twins(left: Tensor, right: Tensor, color_noise: Tensor | float) -> Shots:
     """Two cameras that differ only in colour and noise, as in Dong & Li's setups."""
-    return Shots(add_noise(to_ycbcr(left)[:, :1].clamp_min(0), 0.01), add_noise(right, color_noise))
+    return Shots(add_noise(to_ycbcr(left)[:, :1].clamp_min(0), MONO_NOISE), add_noise(right, color_noise))
 
 
 def shoot(left: Tensor, right: Tensor, unmatched_share: float = 0.35, color_noise: Tensor | None = None) -> Shots:
@@ -62,7 +70,8 @@ def _other_mono_camera(rgb: Tensor) -> Tensor:
     radius = unit_positions(rgb.shape[1], rgb)[:, None].square() + unit_positions(rgb.shape[2], rgb).square()
     exposure = between(0.7, 1.1) if chance(0.7) else between(0.35, 1.5)
     gray = (rgb * response[:, None, None]).sum(0, keepdim=True)
-    return (exposure * (1 - between(-0.03, 0.13) * radius) * gray ** between(0.7, 1.25)).clamp_max(1)
+    falloff, gamma = between(-0.03, 0.13), between(0.7, 1.25)
+    return through_other_optics(gray, radius, falloff, exposure, gamma).clamp_max(1)
 
 
 def harshly_recorded(left: Tensor, right: Tensor, share: float) -> tuple[Tensor, Tensor]:

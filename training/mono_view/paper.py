@@ -19,7 +19,7 @@ from duolens.training.data import Corpus, crop
 from duolens.training.draws import per_image, pick
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, root_error
-from duolens.training.mono_view.cameras import Shots, box, shoot_twins
+from duolens.training.mono_view.cameras import Shots, box, reach_of, shoot_twins
 from duolens.training.mono_view.scenes import Scenes, draw_scenes
 from duolens.training.mono_view.stereo import validation_shots, working_inputs
 
@@ -138,5 +138,5 @@ class CoarseToFineTask(Task):
         ratio = self.model.architecture.sizing.least_ratio
         scenes, shots = _twin_scenes(corpus, 1, 64, 112 if self.published else 80, ratio)
         cell = box(ratio, corpus.device)
-        chroma, _ = self.model.fusion(*shots.working_views(cell, 1), torch.zeros(REACH), cell)
+        chroma, _ = self.model.fusion(*shots.working_views(cell, 1), reach_of(REACH), cell)
         return torch.cat([shots.mono, rough_chroma(chroma, cell), to_ycbcr(scenes.left)[:, 1:]], 1)[0]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from duolens.calibration.evaluation.simulate import COLOR_NOISE
 from duolens.networks.color import to_ycbcr
 from duolens.networks.mono_view.fusion import Fusion
 from duolens.networks.mono_view.matcher import BEHIND
@@ -18,7 +19,16 @@ from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, squared_error
-from duolens.training.mono_view.cameras import Shots, box, harshly_recorded, narrow_view, shoot, shoot_twins
+from duolens.training.mono_view.cameras import (
+    SEARCH_RANGE,
+    Shots,
+    box,
+    harshly_recorded,
+    narrow_view,
+    reach_of,
+    shoot,
+    shoot_twins,
+)
 from duolens.training.mono_view.scenes import draw_scenes
 
 # By ratio: how many crops, then their height, width and reach at working size. That is about a band's size.
@@ -31,13 +41,13 @@ def working_inputs(shots: Shots, sizing: Sizing) -> tuple[Tensor, ...]:
     height, width = shots.mono.shape[2:]
     ratio = sizing.ratio(height, width)
     cell = box(ratio, shots.mono.device)
-    return *shots.working_views(cell, sizing.multiple), cell.new_zeros(sizing.reach(width / ratio, 0.3)), cell
+    return *shots.working_views(cell, sizing.multiple), reach_of(sizing.reach(width / ratio, SEARCH_RANGE)), cell
 
 
 def validation_shots(corpus: Corpus) -> Iterator[tuple[Shots, Tensor]]:
     for views in corpus.validation_pairs:
         left, right = views[:, None] / 255
-        yield shoot_twins(left, right, pick([0.03, 0.07])), left
+        yield shoot_twins(left, right, pick([COLOR_NOISE[1], COLOR_NOISE[2]])), left
 
 
 class FusionTask(Task):
@@ -59,7 +69,7 @@ class FusionTask(Task):
         mono, color, valid = (shots.through_mosaic() if chance(0.4) else shots).working_views(cell, 1)
         if chance(0.08):
             color, valid = narrow_view(color)
-        fused = self.network.fuse(mono, color, valid, torch.zeros(reach), cell)
+        fused = self.network.fuse(mono, color, valid, reach_of(reach), cell)
 
         error = (Paint()(shots.mono, fused.coefficients, cell) - scenes.left).square().mean(1, keepdim=True)
         truth = to_ycbcr(shrink(scenes.left, cell, 1))
