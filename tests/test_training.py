@@ -38,15 +38,32 @@ def test_every_network_of_every_model_trains(cli, train, shot, tmp_path, options
 def test_training_learns_and_repeats_exactly(cli, train, tmp_path):
     runs = [("a", 60), ("b", 60), ("c", 1)]
     first, _, short = (cli(*train(name, "--part", "demosaic", "--steps", steps)).out for name, steps in runs)
-    assert figure(first) > figure(short) + 1
+    assert figure(first) > figure(short) + 2
     assert (tmp_path / "a/demosaic.safetensors").read_bytes() == (tmp_path / "b/demosaic.safetensors").read_bytes()
 
 
-def test_fine_tuning_keeps_the_best_weights_and_the_other_parts(cli, train, tmp_path):
-    cli(*train("run", "--from", "fast", "--part", "demosaic", "--steps", 8, "--rate-scale", 100, "--int8"))
-    before, after = load_file(MODELS / "fast.safetensors"), load_file(tmp_path / "run/model.safetensors")
-    assert all(torch.equal(before[name], after[name]) for name in before)
+def changed_parts(folder):
+    before, after = load_file(MODELS / "fast.safetensors"), load_file(folder / "model.safetensors")
+    return {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
+
+
+def test_fine_tuning_that_does_harm_keeps_the_weights_that_it_began_with(cli, train, tmp_path):
+    assert cli(*train("run", "--from", "fast", "--part", "demosaic", "--steps", 8, "--rate-scale", 30)).status == 0
+    harmed = torch.load(tmp_path / "run/demosaic.resume")["average"]["linear.weight"]
+    assert not torch.equal(harmed, load_file(MODELS / "fast.safetensors")["demosaic.linear.weight"])
+    assert not changed_parts(tmp_path / "run")
     assert "another model" in cli(*train("run", "--model", "quality")).err
+
+
+def test_training_for_int8_rounds_in_the_loop_and_changes_only_its_part(cli, train, tmp_path):
+    options = ("--from", "fast", "--part", "fallback", "--steps", 30)
+    runs = {name: cli(*train(name, *options, *flag)) for name, flag in (("float", []), ("int8", ["--int8"]))}
+    assert [run.status for run in runs.values()] == [0, 0]
+    assert changed_parts(tmp_path / "float") == changed_parts(tmp_path / "int8") == {"fallback"}
+    # Runs repeat exactly, so only the rounding can part these two.
+    exact, rounded = (load_file(tmp_path / name / "fallback.safetensors")["bayer.stem.weight"] for name in runs)
+    assert not torch.equal(exact, rounded)
+    assert figure(runs["int8"].out) == pytest.approx(figure(runs["float"].out), abs=0.3)
 
 
 def test_a_killed_run_resumes_within_its_minutes(cli, train, tmp_path):
