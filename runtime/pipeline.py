@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import weakref
@@ -32,8 +33,6 @@ MOST_DEFAULT_THREADS = 8
 Self = TypeVar("Self", bound="Pipeline")
 Decide = Callable[[Verdict, Callable[[], Verdict]], "str | None"]
 BackendChoice = str | Callable[[Weights], Backend]  # a name, or what makes the backend
-# A forked child keeps its parent's resources here. Freeing them would wait for threads that only the parent has.
-_inherited: list[ExitStack] = []
 
 
 def thread_count(threads: int | None) -> int:
@@ -49,8 +48,8 @@ def make_backend(choice: BackendChoice, weights: Weights) -> Backend:
 def _release(resources: ExitStack, owner: int) -> None:
     if os.getpid() == owner:
         resources.close()
-    else:
-        _inherited.append(resources)
+    else:  # Freeing them, even at exit, would wait for threads that only the parent has. So they are never freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(resources))
 
 
 class Pipeline:

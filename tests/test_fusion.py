@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -43,7 +44,7 @@ def test_extreme_shapes(size):
     with Pipeline(shot.rig) as pipeline:
         _, images = pipeline.examine(shot.mono, shot.color, ["fused", "fallback"])
     assert psnr(images["fused"], shot.truth) > 20
-    assert psnr(images["fallback"], shot.color_truth) > 25
+    assert psnr(images["fallback"], shot.color_truth) > 28
 
 
 @pytest.mark.parametrize("side", TURNS)
@@ -196,3 +197,32 @@ def test_the_runtime_needs_no_torch(tmp_path):
     script = "import sys; sys.modules.update(torch=None, onnx=None); from duolens.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "demo", "-o", tmp_path], capture_output=True, text=True)
     assert done.returncode == 0 and "PSNR" in done.stdout and (tmp_path / "demo.png").exists()
+
+
+def test_examine_names_an_unknown_path(shot):
+    with Pipeline(shot.rig) as pipeline:
+        for path in ("fusd", "match"):
+            with pytest.raises(duolens.DuolensError, match=f"unknown path '{path}'.*fallback"):
+                pipeline.examine(shot.mono, shot.color, [path])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_pipeline_used_after_a_fork_says_so_and_still_works_in_the_parent():
+    script = """
+import os, signal, duolens
+from duolens.sample import sample_capture
+shot = sample_capture((296, 200))
+with duolens.Pipeline(shot.rig, backend="cpu", threads=2) as pipeline:
+    before = pipeline.process(shot.mono, shot.color).image
+    if child := os.fork():
+        print("child's status", os.waitpid(child, 0)[1])
+        print("the same:", (pipeline.process(shot.mono, shot.color).image == before).all())
+    else:
+        signal.alarm(30)  # a child that hangs must not outlive the test
+        try:
+            pipeline.process(shot.mono, shot.color)
+        except duolens.DuolensError as error:
+            print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
+    assert "before a fork" in printed and "child's status 0" in printed and "the same: True" in printed
