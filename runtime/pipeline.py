@@ -17,6 +17,7 @@ from duolens.runtime.backends import Backend, Slot, Weights, open_backend
 from duolens.runtime.errors import DuolensError, FrameError, unknown
 from duolens.runtime.pixels.formats import parse_format
 from duolens.runtime.pixels.frames import Frame, Result, check_gpu_array, on_gpu
+from duolens.runtime.pixels.parallax import side_from_parallax
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.plan.planner import plan_pipeline
 from duolens.runtime.rig.geometry import OPPOSITE
@@ -100,10 +101,12 @@ class Pipeline:
             return self._fuse(self._slot, frames, self._decide, mono.timestamp, out)
 
     def find_side(self, mono: Any, color: Any) -> Side:
-        """The rig's side or its opposite: the one on which this pair matches better."""
+        """The side that the pair's parallax shows, or else the rig's or its opposite, whichever matches better."""
         with self._in_use():
             if self.rig.calibration:
                 return self.rig.mono_side
+            if side := side_from_parallax(mono, color, self.rig):
+                return side
             given = self._judge(self._slot, "match", self._unpack(mono, color, 0))
             is_wrong = self._judge(self._slot, "other_side").beats(given)
             return OPPOSITE[self.rig.mono_side] if is_wrong else self.rig.mono_side
