@@ -1,4 +1,7 @@
-"""Streams frames with jitter, drift and drops. Exits 1 if one is lost or mispaired, or if memory grows."""
+"""Streams frames with jitter, drift, drops, wild timestamps and jumps of the clock.
+
+Exits 1 if a frame is lost, mispaired or not accounted for, or if memory grows.
+"""
 
 import time
 
@@ -11,22 +14,41 @@ from duolens.sample import sample_capture
 
 RATE = 30
 CODES = 8  # each colour frame carries its number, modulo this, as a blue tint
+DROPPED_SHARE, WILD_SHARE = 0.02, 0.005
+JITTER, DRIFT = 0.002, 0.008  # seconds
+WILD_SECONDS = (5, 1e9)  # the least and the most by which a wild stamp is off, either way
+JUMPS = (-50_000, 200_000, -400_000)  # seconds by which both clocks jump, at even intervals
+MOST_GROWTH, MOST_MEMORY = 5, 400  # MiB
 
 
-def main(frames: int = 10_000):
-    shot, random = sample_capture((1280, 800), setup=1), np.random.default_rng(0)
+def make_timestamps(frames, random):
+    """For both cameras: each frame's timestamp, whether it arrives, and whether its stamp is wild."""
+    stamps = np.arange(frames) / RATE + random.uniform(-JITTER, JITTER, (2, frames))
+    stamps[1] += np.linspace(-DRIFT, DRIFT, frames)
+    arrives = random.random((2, frames)) > DROPPED_SHARE
+    for number, jump in enumerate(JUMPS):
+        first = (number + 1) * frames // (len(JUMPS) + 1)
+        stamps[:, first:] += jump
+        arrives[number % 2, first - 1] = False  # so one camera shows the jump before the other
+    is_wild = random.random((2, frames)) < WILD_SHARE
+    errors = np.exp(random.uniform(*np.log(WILD_SECONDS), (2, frames))) * random.choice([-1, 1], (2, frames))
+    return stamps + is_wild * errors, arrives, is_wild
+
+
+def tint(image):
+    red, _, blue = image[::32, ::32].mean((0, 1))
+    return blue - red
+
+
+def main(frames: int = 10_000, width: int = 1280, height: int = 800):
+    shot = sample_capture((width, height), setup=1)
     tinted = [shot.color.copy() for _ in range(CODES)]
     for code, mosaic in enumerate(tinted):
         mosaic[1::2, 1::2] = np.minimum(mosaic[1::2, 1::2], 200) + 5 * code
-    kept = random.random((2, frames)) > 0.02
-    drift = np.linspace(-0.008, 0.008, frames)
-    stamps = np.arange(frames) / RATE + random.uniform(-0.002, 0.002, (2, frames)) + [0 * drift, drift]
-    monos = (duolens.Frame(shot.mono, stamps[0, index]) for index in np.flatnonzero(kept[0]))
-    colors = (duolens.Frame(tinted[index % CODES], stamps[1, index]) for index in np.flatnonzero(kept[1]))
-
-    def tint(image):
-        red, _, blue = image[::32, ::32].mean((0, 1))
-        return blue - red
+    stamps, arrives, is_wild = make_timestamps(frames, np.random.default_rng(0))
+    monos = (duolens.Frame(shot.mono, stamps[0, index]) for index in np.flatnonzero(arrives[0]))
+    colors = (duolens.Frame(tinted[index % CODES], stamps[1, index]) for index in np.flatnonzero(arrives[1]))
+    number_at = {stamp: index for index, stamp in enumerate(stamps[0])}
 
     with duolens.Pipeline(shot.rig) as pipeline:
         tints = np.array([tint(pipeline.process(shot.mono, mosaic).image) for mosaic in tinted])
@@ -34,22 +56,27 @@ def main(frames: int = 10_000):
         for _ in range(100):
             pipeline.process(shot.mono, shot.color)
         loop_rate, start = 100 / (time.perf_counter() - start), time.perf_counter()
+        is_delivered = np.zeros(frames, bool)
         mispaired, memory, stream = 0, [], pipeline.stream(monos, colors)
         for count, result in enumerate(stream):
-            mispaired += np.abs(tints - tint(result.image)).argmin() != round(result.timestamp * RATE) % CODES
+            index = number_at[result.timestamp]
+            is_delivered[index] = True
+            mispaired += np.abs(tints - tint(result.image)).argmin() != index % CODES
             if count % 50 == 0:
                 memory.append(psutil.Process().memory_info().rss / 2**20)
         stats = stream.stats
         stream_rate = stats.delivered / (time.perf_counter() - start)
 
-    lost = kept.all(0).sum() - stats.delivered
-    unaccounted = stats.received - 2 * stats.delivered - sum(stats.dropped.values())
+    lost = ((arrives & ~is_wild).all(0) & ~is_delivered).sum()
+    unaccounted = arrives.sum() - 2 * stats.delivered - sum(stats.dropped.values())
     tenth = max(1, len(memory) // 10)
     growth = max(memory[-tenth:]) - max(memory[:tenth])
+    print(f"{arrives.sum()} frames sent, {(arrives & is_wild).sum()} with wild stamps; {len(JUMPS)} jumps of the clock")
     print(stats, f"{lost} pairs lost, {unaccounted} frames unaccounted for, {mispaired} mispaired", sep="\n")
     print(f"resident memory: at most {max(memory):.0f} MiB, {growth:+.1f} MiB from the first tenth to the last")
     print(f"{stream_rate:.0f} frames/s streamed, {loop_rate:.0f} in a loop over process")
-    raise typer.Exit(int(bool(lost or unaccounted or mispaired or growth >= 5 or max(memory) >= 400)))
+    has_failed = lost or unaccounted or mispaired or growth >= MOST_GROWTH or max(memory) >= MOST_MEMORY
+    raise typer.Exit(1 if has_failed else 0)
 
 
 if __name__ == "__main__":

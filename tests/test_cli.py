@@ -98,3 +98,12 @@ def test_examples_run(name, tmp_path):
         pytest.importorskip("gi", reason="GStreamer's Python bindings are not installed")
     output = subprocess.check_output([sys.executable, ROOT / "examples" / f"{name}.py"], cwd=tmp_path, text=True)
     assert int(re.search(r"(\d+) frames", output)[1]) > 0
+
+
+def test_the_jetson_example_runs_with_stand_ins(tmp_path):
+    pytest.importorskip("gi", reason="GStreamer's Python bindings are not installed")
+    Rig(320, 240, "NV12").save(tmp_path / "rig.yaml")
+    camera, encoder = "videotestsrc num-buffers=10 ! queue", "appsrc ! filesink location=out.nv12"
+    arguments = "rig.yaml", "--mono", camera, "--color", camera, "--output", encoder
+    subprocess.run([sys.executable, ROOT / "examples" / "jetson_encoder.py", *arguments], cwd=tmp_path, check=True)
+    assert (tmp_path / "out.nv12").stat().st_size == 10 * 320 * 240 * 3 // 2

@@ -36,7 +36,7 @@ class GStreamerSink(Sink):
             self._pipeline = self._gst.parse_launch_full(whole, None, self._gst.ParseFlags.FATAL_ERRORS)
         except glib.Error as error:
             raise DuolensError(f"GStreamer cannot build {description!r}: {error.message}.") from error
-        elements = list(self._pipeline.iterate_elements())
+        elements = [self._pipeline.get_child_by_index(index) for index in range(self._pipeline.get_children_count())]
         self._source = next(element for element in elements if element.get_factory().get_name() == "appsrc")
         if not any(element.flags & self._gst.ElementFlags.SINK for element in elements):
             raise DuolensError(f"{description!r} ends in no sink. Add one, such as `filesink location=out.mkv`.")
