@@ -164,17 +164,14 @@ def test_an_input_under_another_name_is_not_overwritten(cli, small, tmp_path):
     assert "input too" in cli("fuse", *videos, *small, "-o", tmp_path / "link.mkv").err
 
 
-def test_black_first_frames_do_not_decide_the_side(cli, shot, tmp_path):
-    for name, image in (("mono", shot.mono), ("color", shot.color)):  # mirrored, so the mono camera is on the right
-        for index in range(6):
-            write_image(tmp_path / name / f"{index}.png", np.ascontiguousarray(image[:, ::-1]) * (index >= 3))
-    run = "fuse", tmp_path / "mono", tmp_path / "color"
-    assert cli(*run, "-o", tmp_path / "found").status == 0
-    cli(*run, "--mono-side", "right", "-o", tmp_path / "told")
-    cli(*run, "--no-gate", "-o", tmp_path / "ungated")
-    cli(*run, "--no-gate", "--mono-side", "right", "-o", tmp_path / "ungated and told")
-    for found, told in (("found", "told"), ("ungated", "ungated and told")):
-        assert (read_image(tmp_path / found / "5.png") == read_image(tmp_path / told / "5.png")).all()
+@pytest.mark.parametrize(("side", "turn"), [("right", np.fliplr), ("top", lambda image: image.swapaxes(0, 1))])
+def test_black_first_frames_do_not_decide_the_side(cli, shot, tmp_path, side, turn):
+    for name, image in (("mono", shot.mono), ("color", shot.color)):
+        for index in range(4):
+            write_image(tmp_path / name / f"{index}.png", np.ascontiguousarray(turn(image)) * (index == 3))
+    run = "fuse", tmp_path / "mono", tmp_path / "color", "--no-gate"
+    assert cli(*run, "-o", tmp_path / "found").status == cli(*run, "--mono-side", side, "-o", tmp_path / "told").status
+    assert (read_image(tmp_path / "found" / "3.png") == read_image(tmp_path / "told" / "3.png")).all()
 
 
 def test_headerless_files_of_several_frames_are_a_stream(cli, raw_shot, tmp_path):

@@ -113,7 +113,7 @@ def bound(kind=socket.SOCK_STREAM):
 SERVER = """
 import sys, av, numpy
 frames = []
-options = {"rtsp_flags": "listen"} if sys.argv[1].startswith("rtsp") else {"listen": "1"}
+options = {"rtsp_flags": "listen", "listen_timeout": "60"} if sys.argv[1].startswith("rtsp") else {"listen": "1"}
 with av.open(sys.argv[1], options=options) as container:
     try:
         for frame in container.decode(video=0):

@@ -5,16 +5,18 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import duolens
 from duolens import Feed, Frame, FrameError, Pipeline, Result, Rig, SourceError
 from duolens.runtime.stream.gate import RECOVERY_FRAMES, Decider, Verdict
+from duolens.runtime.stream.intake import Intake
 from duolens.runtime.stream.jobs import Hooks
 
 MONO, COLOR = np.full((64, 64), 120, np.uint8), np.full((64, 64, 3), 120, np.uint8)
@@ -162,7 +164,6 @@ def steady(count=40):
     return {index: index / 30 for index in range(count)}
 
 
-@settings(max_examples=40)
 @given(
     st.dictionaries(st.integers(0, 39), st.tuples(st.booleans(), st.sampled_from([5, -5, 1e9, -1e9, 77.7])), max_size=4)
 )
@@ -180,7 +181,6 @@ def test_slightly_wild_stamps_and_bursts_of_them(tiny, length, error):
     assert stream_at(tiny, steady(), colors) == [index for index in range(40) if index not in wild]
 
 
-@settings(max_examples=40)
 @given(st.sampled_from([-1000, -20 / 30, 1000]), st.booleans(), st.integers(12, 22), st.integers(0, 6))
 def test_clocks_that_jump_together_are_followed(tiny, jump, camera, first_lost, losses):
     lost = range(first_lost, first_lost + losses)
@@ -201,15 +201,16 @@ def test_a_clock_that_leaves_for_good_is_an_error(tiny, jump):
         stream_at(tiny, steady(), {index: stamp + jump * (index >= 20) for index, stamp in steady().items()})
 
 
-def test_a_wild_stamp_costs_a_live_camera_one_frame(tiny):
-    mono, color, numbers = Feed(), Feed(), []
-    with tiny.stream(mono, color) as stream:
-        for index in range(8):
-            mono.push(MONO, index / 30)
-            color.push(tinted(index), index / 30 + 1000 * (index == 3))
-            if index != 3:
-                numbers.append(tint_of(next(stream)))
-    assert numbers == [0, 1, 2, 4, 5, 6, 7]
+@pytest.mark.parametrize("error", [1000, -1000])
+@pytest.mark.parametrize("length", [1, 3, 30])
+@pytest.mark.parametrize("wild_camera", [0, 1])
+def test_wild_stamps_cost_live_cameras_only_those_frames(wild_camera, length, error):
+    feeds, wild, pairs = (Feed(), Feed()), range(3, 3 + length), []
+    with closing(Intake(*feeds)) as intake:
+        for index, camera in itertools.product(range(40), range(2)):
+            feeds[camera].push(index, index / 30 + error * (camera == wild_camera and index in wild))
+            pairs += [(pair.mono.data, pair.color.data, index) for pair in iter(intake.poll, None)]
+    assert pairs == [(index,) * 3 for index in range(40) if index not in wild]  # each as soon as it has come
 
 
 def test_unpaired_colour_frames_can_be_kept(tiny):

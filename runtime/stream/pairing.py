@@ -122,7 +122,9 @@ class Pairer:
             without_early, without_late = _most_pairs(early[1:], late, limit), _most_pairs(early, late[1:], limit)
             if without_early or without_late:
                 return later if without_late > without_early else earlier
-        if not any(feed.is_full for feed in self._feeds) and any(feed.live and not feed.ended for feed in self._feeds):
+        # A camera's next frames may still bring a pair into sight, for as long as there is room to wait for them.
+        cameras = [feed for feed in (self._feeds[earlier], self._feeds[later]) if feed.live and not feed.ended]
+        if cameras and not cameras[0].is_full:
             return None
         # No pair is in sight. After a step back, the other clock may follow or this one return, so both feeds move on.
         has_stepped_back = _gap(early[0], self._last_paired) < 0 <= _gap(late[0], self._last_paired)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,7 @@ from duolens.runtime.io.sources import (
     check_same_frames,
     open_source,
 )
+from duolens.runtime.pixels.parallax import side_from_parallax
 from duolens.runtime.rig.geometry import OPPOSITE
 from duolens.runtime.rig.rig import Rig
 from duolens.runtime.stream.gate import shows_side
@@ -123,26 +124,27 @@ def fuse_clip(
 def _work_out_rig(clip: Clip, options: dict[str, Any]) -> Rig:
     """The rig of stored frames. A side that is not given comes from the first pair that shows one."""
     first = next(clip.loaded_pairs())
-    with ExitStack() as probes:
-        probe = probes.enter_context(api.open_for(*first, clip.fields, **options))
+    with api.open_for(*first, clip.fields, **options) as probe:
         rig = probe.rig
-        if "mono_side" in clip.fields or rig.calibration:
+        if "mono_side" in clip.fields or rig.calibration or side_from_parallax(first[0].data, first[1].data, rig):
             return rig
-        opposite = probes.enter_context(api.Pipeline(replace(rig, mono_side=OPPOSITE[rig.mono_side]), **options))
-        telling = _find_telling_pair(clip, probe, opposite)
-    if telling is None or telling[0] == 0:
+        with api.Pipeline(replace(rig, mono_side=OPPOSITE[rig.mono_side]), **options) as opposite:
+            telling = _find_telling_pair(clip, probe, opposite)
+    if telling is None:
         return rig
-    with api.open_for(*telling[1], clip.fields, **options) as probe:
+    with api.open_for(*telling, clip.fields, **options) as probe:
         return probe.rig
 
 
-def _find_telling_pair(clip: Clip, *sides: api.Pipeline) -> tuple[int, tuple[Loaded, Loaded]] | None:
-    """Cameras often start with black frames, which match alike on both sides."""
-    next_try = 0.0
+def _find_telling_pair(clip: Clip, given: api.Pipeline, opposite: api.Pipeline) -> tuple[Loaded, Loaded] | None:
+    """Cameras often start with black frames, which match alike on every side."""
+    next_try = 0
     with suppress(FrameError, SourceError):  # the stream reports it, after the frames before it
         for index, (mono, color) in enumerate(islice(clip.loaded_pairs(), SEARCHED_FRAMES)):
-            if index >= next_try:
-                if shows_side(*(side.examine(mono.data, color.data, [])[0] for side in sides)):
-                    return index, (mono, color)
-                next_try = int(index * SEARCH_GROWTH)
+            if index < next_try:
+                continue
+            verdicts = (side.examine(mono.data, color.data, [])[0] for side in (given, opposite))
+            if side_from_parallax(mono.data, color.data, given.rig) or shows_side(*verdicts):
+                return mono, color
+            next_try = int(index * SEARCH_GROWTH)
     return None
