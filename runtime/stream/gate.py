@@ -28,7 +28,8 @@ class Verdict:
         return cls(score, next((reason for reason, logit in zip(reasons, logits) if logit > 0), None))
 
     def beats(self, other: Verdict, margin: float = 0) -> bool:
-        return self.refusal is None and (other.refusal is not None or self.score > other.score + margin)
+        """Passing where `other` is refused is not enough: a pale scene may pass on any side, if with a lower score."""
+        return self.refusal is None and not self.score <= other.score + (0 if other.refusal else margin)
 
     def differs_from(self, other: Verdict) -> bool:
         return self.refusal != other.refusal or abs(self.score - other.score) > SIDE_MARGIN

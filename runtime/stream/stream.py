@@ -17,19 +17,6 @@ from duolens.runtime.stream.pairing import Pair
 from duolens.runtime.stream.stats import StreamStats, Tally
 
 
-def StreamHooks(slots: int, unpack: Any, decide: Any, fuse: Any) -> Hooks:
-    """Hooks from a pipeline's separate gate and fusion."""
-
-    def work(job: Job) -> Result:
-        def decide_in_turn(*verdicts: object) -> str | None:
-            with job.in_turn("gate"):
-                return decide(*verdicts)
-
-        return fuse(job.slot, job.frames, decide_in_turn, job.timestamp)
-
-    return Hooks(slots, unpack, work)
-
-
 class Stream:
     """An iterator of results, for `for` or `async for`. Leaving the loop, in any way, closes it."""
 

@@ -19,8 +19,9 @@ Sink = Annotated[
     str, Option("--output", "-o", help="A file, folder, pattern such as out/%04d.jpg, URL or GStreamer pipeline.")
 ]
 Source = Annotated[str, Argument(help="An image, folder, video, .raw file, /dev/video device or GStreamer pipeline.")]
-Side = Annotated[str | None, Option(help="left, right, top or bottom. By default left or right is worked out.")]
+Side = Annotated[str | None, Option(help="left, right, top or bottom. By default it is worked out.")]
 ColorFormat = Annotated[str | None, Option(help="The colour camera's format, such as SRGGB8.")]
+MonoFormat = Annotated[str | None, Option(help="The mono camera's format, such as Y12.")]
 Gate = Annotated[bool, Option(help="Return the colour camera's own image when fusion fails.")]
 Rate = Annotated[float | None, Option(min=0.1, max=1000, help="Frames per second of a video made from images.")]
 
@@ -33,13 +34,14 @@ def fuse(
     model: Model = "fast",
     mono_side: Side = None,
     color_format: ColorFormat = None,
+    mono_format: MonoFormat = None,
     gate: Gate = True,
     backend: BackendName = "auto",
     threads: Threads = None,
     fps: Rate = None,
 ) -> None:
     """Fuse two images, two folders or two videos."""
-    fields = api.rig_fields(rig, mono_side=mono_side, color_format=color_format)
+    fields = api.rig_fields(rig, mono_side=mono_side, color_format=color_format, mono_format=mono_format)
     options: dict[str, Any] = {"model": model, "backend": backend, "threads": threads, "gate": gate}
     are_images = [_is_one_frame(source, output) for source in (mono, color)]
     if not any(are_images):
