@@ -10,6 +10,7 @@ import numpy as np
 from duolens.runtime.pixels.formats import RGB_TO_YCBCR
 
 IDENTICAL = 100.0  # the PSNR reported for equal images
+SSIM_BRIGHTNESS_FLOOR, SSIM_CONTRAST_FLOOR = (0.01 * 255) ** 2, (0.03 * 255) ** 2  # the paper's C1 and C2
 
 
 def decibels(squared_error: float) -> float:
@@ -35,9 +36,11 @@ def ssim(image: np.ndarray, truth: np.ndarray) -> float:
     mean_a, mean_b, squares, product = (
         cv2.GaussianBlur(x, (11, 11), 1.5)[5:-5, 5:-5] for x in (a, b, a * a + b * b, a * b)
     )
-    structure = (2 * (product - mean_a * mean_b) + 7.65**2) / (squares - mean_a**2 - mean_b**2 + 7.65**2)
+    structure = (2 * (product - mean_a * mean_b) + SSIM_CONTRAST_FLOOR) / (
+        squares - mean_a**2 - mean_b**2 + SSIM_CONTRAST_FLOOR
+    )
     mean_a, mean_b = mean_a + 128, mean_b + 128
-    brightness = (2 * mean_a * mean_b + 2.55**2) / (mean_a**2 + mean_b**2 + 2.55**2)
+    brightness = (2 * mean_a * mean_b + SSIM_BRIGHTNESS_FLOOR) / (mean_a**2 + mean_b**2 + SSIM_BRIGHTNESS_FLOOR)
     return float(np.mean(structure * brightness, dtype=np.float64))
 
 

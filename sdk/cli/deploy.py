@@ -87,7 +87,7 @@ def verify(
             for name, measures in content["results"].items()
             for which in ("mean", "worst")
         ]
-        estimated = "; with no truth, losses are estimated" * content["loss_is_estimated"]
+        estimated = "; with no truth, losses are estimated" if content["loss_is_estimated"] else ""
         print_table(f"{found.source} in {found.precision} on {found.backend}, {found.frames} frames{estimated}", rows)
         if found.layers:
             print_table("The layers that cost most", content["layers"][:5], 1)
