@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,10 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file
 from torch import distributed
 
-from duolens.networks.checkpoint import save_checkpoint
-from duolens.networks.model import Architecture, Model
-from duolens.networks.mono_view.fusion import FusionParts
+from duolens.networks.checkpoint import FORMAT_VERSION, save_checkpoint
+from duolens.networks.legacy.models import read_architecture
+from duolens.networks.model import Model
+from duolens.networks.paper.colorize import Colorizer
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.runtime.errors import DuolensError, unknown
 from duolens.runtime.files import write_bytes
@@ -78,7 +80,7 @@ def _task(model: Model, part: str, corpus: Corpus, published: bool) -> Task:
             return (PublishedDemosaicTask if published else TwoStageDemosaicTask)(model.demosaic, corpus)
         return DemosaicTask(model.demosaic, corpus)
     if part == "fusion":
-        if isinstance(model.fusion, FusionParts):
+        if not isinstance(model.fusion, Colorizer):
             return FusionTask(model.fusion, corpus, model.architecture.sizing)
         return SimilarityTask(model, corpus, published=published)
     if part == "upsample":
@@ -87,9 +89,9 @@ def _task(model: Model, part: str, corpus: Corpus, published: bool) -> Task:
 
 
 def _claim(folder: Path, model: Model) -> None:
-    marker, form = folder / "architecture.json", TypeAdapter(Architecture)
+    marker, form = folder / "architecture.json", TypeAdapter(type(model.architecture))
     if marker.exists():
-        if form.validate_json(marker.read_bytes()) != model.architecture:
+        if read_architecture(json.loads(marker.read_bytes()), FORMAT_VERSION) != model.architecture:
             raise DuolensError(f"{folder} holds a run of another model. Choose a new folder.")
     elif (folder / CHECKPOINT).exists():
         raise DuolensError(f"{folder} holds a {CHECKPOINT} that training would overwrite. Choose a new folder.")
