@@ -7,6 +7,7 @@ unless it is needed, and then only through here.
 from __future__ import annotations
 
 import importlib
+import os
 import subprocess
 import sys
 from functools import cache
@@ -27,6 +28,7 @@ _TRIAL = (
 
 def load(submodule: str = "") -> ModuleType:
     """An abort cannot be caught, so with cores offline a child process tries first."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its telemetry thread makes any forked child hang at exit
     online, present = _cores("online"), _cores("present")
     if online != present and _trial_aborts(online):
         raise BackendError(
