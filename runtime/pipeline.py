@@ -46,6 +46,14 @@ def make_backend(choice: BackendChoice, weights: Weights) -> Backend:
     return choice(weights) if callable(choice) else open_backend(choice, weights)
 
 
+def _check_not_forked(owner: int) -> None:
+    if os.getpid() != owner:
+        raise DuolensError(
+            "this pipeline was made before a fork, and its threads stayed in the parent process. "
+            "Make a new pipeline in the child, or start processes with 'spawn'."
+        )
+
+
 def _release(resources: ExitStack, owner: int) -> None:
     if os.getpid() == owner:
         resources.close()
@@ -167,6 +175,8 @@ class Pipeline:
         decide = self._decision(RECOVERY_FRAMES)
 
         def fuse(job: Job) -> Result:
+            _check_not_forked(self._owner)
+
             def decide_in_turn(verdict: Verdict, other_side: Callable[[], Verdict]) -> str | None:
                 with job.in_turn("gate"):
                     return decide(verdict, other_side)
@@ -211,11 +221,7 @@ class Pipeline:
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
-        if os.getpid() != self._owner:  # before the lock, which a thread of the parent may have held
-            raise DuolensError(
-                "this pipeline was made before a fork, and its threads stayed in the parent process. "
-                "Make a new pipeline in the child, or start processes with 'spawn'."
-            )
+        _check_not_forked(self._owner)  # before the lock, which a thread of the parent may have held
         with self._lock:
             if self._closed:
                 raise DuolensError("the pipeline is closed.")

@@ -214,15 +214,17 @@ from duolens.sample import sample_capture
 shot = sample_capture((296, 200))
 with duolens.Pipeline(shot.rig, backend="cpu", threads=2) as pipeline:
     before = pipeline.process(shot.mono, shot.color).image
+    stream = pipeline.stream([shot.mono], [shot.color])
     if child := os.fork():
         print("child's status", os.waitpid(child, 0)[1])
         print("the same:", (pipeline.process(shot.mono, shot.color).image == before).all())
     else:
         signal.alarm(30)  # a child that hangs must not outlive the test
-        try:
-            pipeline.process(shot.mono, shot.color)
-        except duolens.DuolensError as error:
-            print(error)
+        for use in (lambda: pipeline.process(shot.mono, shot.color), lambda: next(stream)):
+            try:
+                use()
+            except duolens.DuolensError as error:
+                print(error)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
-    assert "before a fork" in printed and "child's status 0" in printed and "the same: True" in printed
+    assert printed.count("before a fork") == 2 and "child's status 0" in printed and "the same: True" in printed
