@@ -11,6 +11,7 @@ import duolens
 from duolens import BackendError, Pipeline, Rig
 from duolens.calibration.evaluation.metrics import psnr
 from duolens.calibration.verification.examples import CHECK_SIZE
+from duolens.calibration.verification.trials import REAL_GRAPHS_ON_CPU
 from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import example_feeds
@@ -53,7 +54,7 @@ def test_contract_pictures(backend, shot, raw_shot, model, fields, output_format
     rig = Rig(296, 200, **fields)
     color = {"RGB24": shot.color, "SGBRG8": raw_shot.color, "BGR24": shot.color[::2, ::2]}[rig.color_format]
     images = []
-    for name in ("cpu", backend):
+    for name in (REAL_GRAPHS_ON_CPU, backend):  # so that onnxruntime, with its kernels, is not its own reference
         with Pipeline(rig, model, name, output_format=output_format) as pipeline:
             images.append(pipeline.examine(shot.mono, color, ["fused", "fallback"])[1])
     assert min(psnr(images[1][path], images[0][path]) for path in images[0]) > 45
