@@ -16,12 +16,14 @@ class Conv(nn.Conv2d):
     Images, coordinates and divisions around it stay exact, in mixed-precision training and in FP16 graphs alike.
     """
 
-    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, *, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, size, stride, (size - stride + 1) // 2)
+    def __init__(
+        self, inputs: int, outputs: int, size: int = 3, stride: int = 1, *, gain: float = 1.0, groups: int = 1
+    ) -> None:
+        super().__init__(inputs, outputs, size, stride, (size - stride + 1) // 2, groups=groups)
         self.precision = torch.float32
         self.simulate_int8 = False
         assert self.bias is not None
-        nn.init.normal_(self.weight, std=gain / (size * inputs**0.5))
+        nn.init.normal_(self.weight, std=gain / (size * (inputs / groups) ** 0.5))
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:

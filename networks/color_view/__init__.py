@@ -1,0 +1,1 @@
+"""`fast` and `quality` in the colour camera's view. Full-size planes hold linear light, and mosaics are RGGB."""

@@ -1,0 +1,134 @@
+"""Demosaics, denoises and fuses in one step.
+
+Both cameras' detail is split into learned bands. A network sets a gate on each band of each cell, and the picture is
+the sum of what passes. With the mono bands shut, that is the colour camera's own denoised picture.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from duolens.networks.color_view.passes import CELL, PAINTED_PLANES, local_means
+from duolens.networks.layers import Conv, Head, blur, conv_relu, double, halve
+
+CELL_PLANES = 2 * CELL * CELL
+MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
+HINTS = 13 + MAPS
+CONDITIONS = 16
+
+
+class Bands(nn.Conv2d):
+    """Filters over the 8×8 pixels around each cell that give nothing for a flat colour."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(CELL_PLANES, count, 2)
+        nn.init.normal_(self.weight, std=1 / (2 * CELL))
+        with torch.no_grad():  # each band starts as one camera's, so that a gate can choose between them
+            self.weight[: count * 5 // 8, CELL_PLANES // 2 :] = 0
+            self.weight[count * 5 // 8 :, : CELL_PLANES // 2] = 0
+
+    def forward(self, cells: Tensor) -> Tensor:
+        parts = self.weight.split([4, 8, 4, 16], 1)  # red, green, blue and mono
+        weight = torch.cat([part - part.mean((1, 2, 3), keepdim=True) for part in parts], 1)
+        if self.training:
+            cells = cells.contiguous(memory_format=torch.channels_last)
+        return F.conv2d(cells, weight, self.bias)
+
+
+def hints(means: Tensor, maps: Tensor) -> Tensor:
+    """What the bands cannot see, at an eighth of the full size: coarse detail, the local colour, and `maps`."""
+    eighth = halve(local_means(means))
+    soft = blur(eighth)
+    softer = blur(blur(soft))
+    logs = (F.relu(soft) + 0.5).log()
+    brightness = logs[:, :3].mean(1, keepdim=True)
+    return torch.cat([2 * (eighth - soft), 2 * (soft - softer), 2 * (logs - brightness), brightness - 1.5, maps], 1)
+
+
+def _enlarged(planes: Tensor) -> Tensor:
+    return F.interpolate(planes, scale_factor=2.0, mode="bilinear")
+
+
+class Gated(nn.Module):
+    """A residual block whose neighbourhood costs one filter per plane."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.value = nn.Sequential(Conv(width, width, 1), Conv(width, width, groups=width))
+        self.gate = nn.Sequential(Conv(width, width, 1), Conv(width, width, groups=width), nn.Sigmoid())
+        self.mix = Conv(width, width, 1, gain=0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mix(self.value(x) * self.gate(x))
+
+
+class Context(nn.Module):
+    """A U-Net from an eighth of the full size down to a thirty-second."""
+
+    def __init__(self, width: int, coarse: int, blocks: int) -> None:
+        super().__init__()
+        self.read_hints = Conv(HINTS, width, 1, gain=0.5)
+        self.read_conditions = nn.Sequential(conv_relu(CONDITIONS, 32, 1), Conv(32, width, 1, gain=0.5))
+        self.sixteenth = nn.Sequential(conv_relu(width, coarse, 2, 2), *(Gated(coarse) for _ in range(blocks)))
+        self.coarsest = nn.Sequential(conv_relu(coarse, coarse, 2, 2), Conv(coarse, coarse, gain=0.5))
+        merge = [Gated(coarse) for _ in range(blocks)] or [conv_relu(coarse, coarse)]
+        self.merge = nn.Sequential(*merge, Conv(coarse, width, 1))
+        self.eighth = nn.Sequential(*([Gated(width) for _ in range(2 * blocks)] or [conv_relu(width, width)]))
+        self.doubt = Head(width, 1, 1, gain=0.1)
+
+    def forward(self, cues: Tensor, hints: Tensor, conditions: Tensor) -> Tensor:
+        eighth = F.relu(self.read_hints(hints) + cues + self.read_conditions(conditions))
+        sixteenth = self.sixteenth(eighth)
+        return self.eighth(eighth + double(self.merge(sixteenth + double(self.coarsest(sixteenth)))))
+
+
+class LightDenoiser(nn.Module):
+    """Touches each cell as seldom as it can: its gates are set by the bands' own energy and by the context."""
+
+    def __init__(self, bands: int, width: int) -> None:
+        super().__init__()
+        self.bands = Bands(bands)
+        self.read_bands = Conv(bands, width, 2, 2, gain=0.3)
+        self.read_energy = Conv(bands, width, 2, 2, gain=0.1)
+        self.context = Context(width, width + 16, 0)
+        self.local_gates = Conv(bands, bands, 1, gain=0.03)
+        self.context_gates = Conv(width, bands, 1, gain=0.3)
+        self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
+        self.correct = Conv(width, sum(PAINTED_PLANES), 1, gain=0.02)
+
+    def forward(self, cells: Tensor, hints: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
+        """The painted cells, and the log of the chroma error to expect, at half their size."""
+        bands = self.bands(cells).to(self.paint.precision)
+        energy = bands * bands
+        context = self.context(self.read_bands(bands) + torch.tanh(self.read_energy(energy)), hints, conditions)
+        gates = torch.sigmoid(self.local_gates(energy) + _enlarged(self.context_gates(context)))
+        return self.paint(bands * gates) + _enlarged(self.correct(context)), self.context.doubt(context)
+
+
+class DeepDenoiser(nn.Module):
+    """Also reasons about each cell, before and after it has seen the context."""
+
+    def __init__(self, bands: int, width: int) -> None:
+        super().__init__()
+        self.bands = Bands(bands)
+        self.read_bands = Conv(bands, width, 1, gain=0.5)
+        self.read_sizes = Conv(bands, width, 1, gain=0.5)
+        self.before = Gated(width)
+        self.down = Conv(width, width + 16, 2, 2)
+        self.context = Context(width + 16, 2 * width, 1)
+        self.up = Conv(width + 16, width, 1, gain=0.5)
+        self.after = nn.Sequential(Gated(width), Gated(width))
+        self.gates = Conv(width, bands, 1, gain=0.3)
+        self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
+        self.correct = Head(width, sum(PAINTED_PLANES), 1, gain=0.02)
+
+    def forward(self, cells: Tensor, hints: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
+        """The painted cells, and the log of the chroma error to expect, at half their size."""
+        bands = self.bands(cells).to(self.paint.precision)
+        features = self.before(self.read_bands(bands) + self.read_sizes(bands.abs()))
+        context = self.context(self.down(features), hints, conditions)
+        features = self.after(features + _enlarged(self.up(context)))
+        gates = torch.sigmoid(self.gates(features))
+        return self.paint(bands * gates) + self.correct(features), self.context.doubt(context)

@@ -1,0 +1,82 @@
+"""The networks that make one frame in the colour view, and the way from one to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from duolens.networks.color_view.align import Inspector, Refiner, Search
+from duolens.networks.color_view.curve import Levels
+from duolens.networks.color_view.denoise import DeepDenoiser, LightDenoiser
+from duolens.networks.color_view.noise import Noise, NoiseMeter
+
+Count = Annotated[int, Field(ge=1, le=128)]  # bounded, because a checkpoint's metadata is not trusted
+WORKING_KNEE = 0.1  # of the frame's level
+
+
+@dataclass(frozen=True)
+class ColorArchitecture:
+    working_pixels: Annotated[int, Field(ge=1000)]  # the most that alignment works on
+    match_width: Count
+    refine_width: Count
+    refinements: Annotated[int, Field(ge=1, le=4)]
+    bands: Count
+    width: Count
+    is_deep: bool
+
+
+FAST = ColorArchitecture(45_000, match_width=16, refine_width=16, refinements=1, bands=32, width=32, is_deep=False)
+QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=64, width=64, is_deep=True)
+
+
+class ColorFusion(nn.Module):
+    def __init__(self, architecture: ColorArchitecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.noise = NoiseMeter()
+        self.search = Search(architecture.match_width)
+        self.refiners = nn.ModuleList(Refiner(architecture.refine_width) for _ in range(architecture.refinements))
+        self.inspector = Inspector(architecture.refine_width)
+        denoiser = DeepDenoiser if architecture.is_deep else LightDenoiser
+        self.denoiser: nn.Module = denoiser(architecture.bands, architecture.width)
+
+
+def working_view(small: Tensor, gain: Tensor, level: Tensor) -> Tensor:
+    """Shrunk planes of light as alignment sees them: balanced, in a root curve, and about one on average."""
+    light = small * (gain / level)
+    return light * (light.abs() + WORKING_KNEE).rsqrt()
+
+
+def _log(x: Tensor) -> Tensor:
+    return (x + 1e-4).log() / 4
+
+
+def align_conditions(color: Noise, mono: Noise, levels: Levels, pitch: Tensor) -> Tensor:
+    """What a refiner is told of the whole frame."""
+    contrast = levels.encode(color.level).log() - 2
+    variances = _log(color.relative_variance()) + 1, _log(mono.relative_variance()) + 1
+    return torch.cat([*variances, contrast, pitch.log().expand_as(contrast)], 1)
+
+
+def denoise_conditions(
+    color: Noise, mono: Noise, levels: Levels, kind: Tensor, left: Tensor, uses_mono: Tensor
+) -> Tensor:
+    """What the denoiser is told of the whole frame. `left` is the share of noise that earlier frames have left."""
+    of_color = [
+        _log(color.shot * levels.scale.square()),
+        _log(levels.knee / color.level),
+        levels.encode(color.level).log() - 2,
+        (levels.red / levels.green).log(),
+        (levels.blue / levels.green).log(),
+        color.in_blocks,
+        color.in_rows,
+        color.in_columns,
+        left.log(),
+    ]
+    mono_noise = _log(mono.relative_variance() * levels.encode(color.level).square())
+    of_mono = torch.cat([torch.ones_like(mono_noise), mono_noise, mono.in_blocks, mono.in_rows, mono.in_columns], 1)
+    return torch.cat([*of_color, kind, of_mono * uses_mono], 1)

@@ -1,0 +1,136 @@
+"""The full-size passes around the networks. They have no weights, so on a CPU compiled kernels stand in for them.
+
+Offsets are (B, 2, h, w): for each working pixel, how many working pixels to the right and down the other plane shows it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from duolens.networks.color_view.curve import Levels
+from duolens.networks.layers import halve, positions
+
+CELL = 4  # the denoiser works on cells of this many pixels a side
+MARGIN = CELL // 2  # the cells that it reads straddle those that it writes
+# Bicubic sampling lifts the middle frequencies, which builds up over a stream. This share of bilinear levels them.
+BILINEAR_SHARE = 0.15
+# A squared change, over the variance of one frame's noise, from which the past begins and ends to lose its weight.
+LIKELY_CHANGE, CERTAIN_CHANGE = 7.0, 12.0
+
+
+class Painted(NamedTuple):
+    """The planes that the denoiser writes for each cell, and how many of each there are."""
+
+    detail: Tensor  # of each pixel's brightness
+    quads: Tensor  # R, G and B of each 2×2 pixels, over the local mean
+    slopes: Tensor  # how far R, G and B follow the detail, less one
+    keep: Tensor  # the logit of the share of an RGB frame that stays as it came
+
+
+PAINTED_PLANES = (CELL * CELL, 3 * 4, 3, 1)
+
+
+def enlarge(planes: Tensor, factor: int, like: Tensor, mode: str = "bilinear") -> Tensor:
+    """`planes` made `factor` times as large, and cut to the size of `like`."""
+    planes = F.interpolate(planes, (planes.shape[2] * factor, planes.shape[3] * factor), mode=mode)
+    return planes[:, :, : like.shape[2], : like.shape[3]]
+
+
+def sample(planes: Tensor, shifts: Tensor, mode: str) -> Tensor:
+    """`planes` read at each pixel of `shifts` (B, 2, H, W), moved by that many pixels."""
+    x = (2 * (shifts[:, 0] + positions(shifts.shape[3], shifts)) + 1) / planes.shape[3] - 1
+    y = (2 * (shifts[:, 1] + positions(shifts.shape[2], shifts)[:, None]) + 1) / planes.shape[2] - 1
+    return F.grid_sample(planes, torch.stack([x, y], 3), mode, "border", align_corners=False)
+
+
+def sample_sharply(planes: Tensor, shifts: Tensor) -> Tensor:
+    return (
+        sample(planes, shifts, "bicubic") * (1 - BILINEAR_SHARE) + sample(planes, shifts, "bilinear") * BILINEAR_SHARE
+    )
+
+
+def warp_by_quads(plane: Tensor, offsets: Tensor, pitch: int, like: Tensor) -> Tensor:
+    """`plane` in the view of `like`. Each 2×2 pixels move as one, and `pitch` such quads make a working pixel's side."""
+    shifts = enlarge(offsets * (2 * pitch), pitch, like[:, :, ::2, ::2])
+    return sample_sharply(plane, F.interpolate(shifts, scale_factor=2.0))
+
+
+def pool(planes: Tensor, pitch: int, like: Tensor) -> Tensor:
+    """Means over boxes of `pitch` pixels a side. Edges repeat until the result is as large as `like`."""
+    batch, channels, height, width = planes.shape
+    rows, columns = like.shape[2:]
+    planes = F.pad(planes, (0, columns * pitch - width, 0, rows * pitch - height), mode="replicate")
+    boxes = planes.reshape(batch * channels, rows, pitch, columns, pitch)
+    return boxes.mean((2, 4)).reshape(batch, channels, rows, columns)
+
+
+def shrink(plane: Tensor, pitch: int, like: Tensor, *, is_mosaic: bool) -> tuple[Tensor, Tensor]:
+    """The mean of each 2×2 pixels; and RGB or gray at the working size, which is that of `like`."""
+    quads = halve(plane)
+    if not is_mosaic:
+        return quads, pool(quads, pitch, like)
+    red, first_green, second_green, blue = pool(F.pixel_unshuffle(plane, 2), pitch, like).split(1, 1)
+    return quads, torch.cat([red, (first_green + second_green) / 2, blue], 1)
+
+
+def compare(own: Tensor, other: Tensor, offsets: Tensor, axes: Tensor, pitch: int, levels: Levels) -> Tensor:
+    """How `other`, moved by `offsets`, differs from `own`: the sums of a Lucas-Kanade step, at working size.
+
+    The planes are the error and the gradient along each column of `axes` (2, 2), then five of their products.
+    """
+    moved = levels.encode(sample(other, enlarge(offsets * pitch, pitch, own), "bilinear") * levels.mono)
+    padded = F.pad(moved, (1, 1, 1, 1), mode="replicate")
+    right = (padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]) / 2
+    down = (padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]) / 2
+    along, across = right * axes[0, 0] + down * axes[1, 0], right * axes[0, 1] + down * axes[1, 1]
+    error = levels.encode(own * levels.quad_gain) - moved
+    products = [error * along, error * across, along * along, across * across, error * error]
+    return pool(torch.cat([error, along, across, *products], 1), pitch, offsets)
+
+
+def to_cells(mosaic: Tensor, mono: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
+    """Both planes in the curve, as cells (B, 32, h + 1, w + 1); and each cell's mean R, G, B and mono."""
+    color = levels.encode(F.pixel_unshuffle(mosaic, 2) * levels.site_gains)
+    gray = levels.encode(F.pixel_unshuffle(mono, 2) * levels.mono)
+    quads = F.pad(torch.cat([color, gray], 1), (MARGIN // 2,) * 4, mode="replicate")
+    red, first_green, second_green, blue, grays = halve(quads).split([1, 1, 1, 1, 4], 1)
+    means = torch.cat([red, (first_green + second_green) / 2, blue, grays.mean(1, keepdim=True)], 1)
+    return F.pixel_unshuffle(quads, 2), means
+
+
+def local_means(means: Tensor) -> Tensor:
+    """The mean around each written cell, from the four cells that straddle it."""
+    return F.avg_pool2d(means, 2, 1)
+
+
+def from_cells(painted: Tensor, means: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
+    """The guided upsample: linear RGB from the denoiser's cells, and the share of an RGB frame to keep."""
+    cells = Painted(*painted.split(PAINTED_PLANES, 1))
+    quads = F.pixel_shuffle(cells.quads, 2) + F.interpolate(local_means(means[:, :3]), scale_factor=2.0)
+    slopes, keep = (F.interpolate(x, scale_factor=float(CELL)) for x in (cells.slopes + 1, torch.sigmoid(cells.keep)))
+    values = F.interpolate(quads, scale_factor=2.0, mode="bilinear") + slopes * F.pixel_shuffle(cells.detail, CELL)
+    return levels.decode(values), keep
+
+
+def blend(now: Tensor, past: Tensor, motion: Tensor, pitch: int, terms: Tensor, *, is_mosaic: bool) -> Tensor:
+    """`now`, averaged with `past`. `motion` holds the offsets and then the weight of the past.
+
+    `terms` are the gain of the past and the camera's shot and read noise. Whatever the weight, 2×2 pixels that have
+    changed far more than noise would change them are taken from `now`: they may be a lamp that blinks.
+    """
+    gain, shot, read = terms.split(1, 1)
+    present = F.pixel_unshuffle(now, 2)
+    offsets, weight = motion.split([2, 1], 1)
+    if is_mosaic:
+        earlier = sample_sharply(F.pixel_unshuffle(past, 2), enlarge(offsets * pitch, pitch, present))
+    else:
+        earlier = F.pixel_unshuffle(warp_by_quads(past, offsets, pitch, now), 2)
+    change = earlier * gain - present
+    variance = shot * F.relu((present + change / 2).mean(1, keepdim=True)) + read
+    surprise = change.square().mean(1, keepdim=True) / variance
+    calm = ((CERTAIN_CHANGE - surprise) / (CERTAIN_CHANGE - LIKELY_CHANGE)).clamp(0, 1)
+    return F.pixel_shuffle(present + change * (calm * enlarge(weight, pitch, present)), 2)

@@ -1,0 +1,125 @@
+"""Trains the memory: how a frame has moved since the last, and where the past still holds."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from duolens.networks.color_view import passes
+from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
+from duolens.networks.color_view.noise import Noise
+from duolens.networks.layers import blur, mosaic
+from duolens.training.color_view import sensors
+from duolens.training.color_view.atlas import Atlas
+from duolens.training.color_view.dice import Dice
+from duolens.training.color_view.losses import flow_loss
+from duolens.training.color_view.optics import centred, mix_colors, read_at, to_light
+from duolens.training.color_view.scenes import draw_lamp, draw_outline, draw_palette, opacity
+from duolens.training.loop import StaticTask
+
+CROP = (192, 384)
+MARGIN = 32
+GPU_BATCH, CPU_BATCH = 12, 3
+VARIANTS = ((2, True), (2, False), (4, True), (6, False), (6, True), (4, False))  # pitches, and whether a mosaic
+VALIDATION_ROUNDS = 2
+
+
+class Clip(NamedTuple):
+    now: Tensor  # linear RGB
+    past: Tensor
+    offsets: Tensor  # in pixels; NaN where the past does not show the present
+
+
+def _draw_layer(atlas: Atlas, dice: Dice, speed: Tensor) -> tuple[Clip, Tensor, Tensor]:
+    """A photo that has moved and turned a little, and where in it each pixel of the past lies."""
+    size = CROP[0] + 2 * MARGIN, CROP[1] + 2 * MARGIN
+    places = atlas.choose(dice, dice.chance(0.3), *size)
+    photo = to_light(mix_colors(draw_palette(dice), atlas.crops(places, *size)).clamp_(0, 1))
+    x, y = centred(*CROP, photo)
+    offsets = speed * (
+        dice.between(-1, 1, 2) + dice.sometimes(0.5, dice.mostly_small(0.003, 2) * x + dice.mostly_small(0.003, 2) * y)
+    )
+    past_x, past_y = x - offsets[:, :1], y - offsets[:, 1:]
+    now = photo[:, :, MARGIN:-MARGIN, MARGIN:-MARGIN]
+    return Clip(now, read_at(photo, past_x, past_y).clamp_min(0), offsets), past_x, past_y
+
+
+def draw_clip(atlas: Atlas, dice: Dice) -> Clip:
+    """Two moments of a scene, with a thing that crosses it, a lamp that blinks, a change of exposure or a cut."""
+    (now, past, offsets), _, _ = _draw_layer(atlas, dice, dice.sometimes(0.7, dice.log_between(0.5, 20)))
+    thing, past_x, past_y = _draw_layer(atlas, dice, dice.log_between(1, 30))
+    outline = draw_outline(dice, CROP, dice.chance(0.6))
+    x, y = centred(*CROP, now)
+    covers = opacity(outline, x + 0 * past_x, y + 0 * past_y)
+    now, past = torch.lerp(now, thing.now, covers), torch.lerp(past, thing.past, opacity(outline, past_x, past_y))
+    offsets = torch.where(covers > 0.5, thing.offsets, offsets)
+    for _ in range(2):
+        light, lit, _ = draw_lamp(dice, CROP)
+        comes_on = dice.chance(0.5)
+        now, past = torch.lerp(now, light, lit * comes_on), torch.lerp(past, light, lit * ~comes_on)
+    is_cut = dice.chance(0.08)
+    past = torch.where(is_cut, dice.sometimes(0.5, past.flip(2), past.roll(1, 0)), past)
+    return Clip(
+        now, past * dice.sometimes(0.2, dice.mostly_small(0.8).exp(), 1.0), torch.where(is_cut, torch.nan, offsets)
+    )
+
+
+class MemoryTask(StaticTask):
+    network: Memory
+    rate = 3e-3
+    variants = len(VARIANTS)
+
+    def __init__(self, network: Memory, atlas: Atlas, held_out: Atlas, device: torch.device) -> None:
+        super().__init__(network)
+        self._atlas, self._held_out = atlas, held_out
+        self._dice = Dice(GPU_BATCH if device.type == "cuda" else CPU_BATCH, device)
+
+    def loss(self) -> Tensor:
+        picture, motion = self._losses(self._atlas, *VARIANTS[self.variant])
+        return picture + 0.1 * motion
+
+    def validate(self) -> float:
+        """The gain in dB that the denoised picture can expect."""
+        found = [self._losses(self._held_out, *variant)[0] for variant in VARIANTS * VALIDATION_ROUNDS]
+        return -4.343 * torch.stack(found).mean().item()
+
+    def _losses(self, atlas: Atlas, pitch: int, is_mosaic: bool) -> tuple[Tensor, Tensor]:
+        dice = self._dice
+        with torch.no_grad():
+            clip = draw_clip(atlas, dice)
+            balance = sensors.draw_balance(dice)
+            now, past = (mosaic(rgb / balance) if is_mosaic else rgb.mean(1, keepdim=True) for rgb in clip[:2])
+            sensor = sensors.draw_sensor(dice, sensors.draw_electrons(dice) * (1 if is_mosaic else 2.5))
+            noise = _noise_of(sensor, now, dice)
+            like = now[:, :, :: 2 * pitch, :: 2 * pitch]
+            forgotten = dice.chance(0.5) * (3 * dice.field((5, 9), like.shape[2:]) - 2).clamp(0, 1)
+            noise_left = dice.sometimes(0.9, dice.log_between(1, 20), 1.0) ** (forgotten - 1)
+            seen, seen_before = (sensors.record_raw(plane, sensor).noisy for plane in (now, past))
+            now, past = now.clamp_max(1), past.clamp_max(1)
+            seen_before = torch.lerp(past, seen_before, passes.enlarge(noise_left.sqrt(), 2 * pitch, past))
+            quads, small = passes.shrink(seen, pitch, like, is_mosaic=is_mosaic)
+            past_quads, past_small = passes.shrink(seen_before, pitch, like, is_mosaic=is_mosaic)
+            offsets, levels = first_offsets(small, past_small, noise), own_levels(noise)
+            sums = passes.compare(quads, past_quads, offsets, torch.eye(2, device=now.device), pitch, levels)
+        recalled = self.network(
+            small, past_small, noise_left, offsets, sums, noise, torch.full_like(noise.level[:1], pitch)
+        )
+
+        # A denoiser takes out most of the noise but none of a ghost, so the two are measured apart.
+        blended = passes.blend(now, past, recalled.motion, pitch, recalled.terms, is_mosaic=is_mosaic)
+        ghost = F.pixel_unshuffle(levels.encode(blended) - levels.encode(now), 2)
+        ghost = (blur(ghost).square() + 0.15 * ghost.square()).mean(1, keepdim=True)
+        surviving = 0.25 * (0.07 * (sensor.electrons / 60) ** 0.3).clamp_max(0.5)
+        errors = F.avg_pool2d(ghost, pitch) / surviving + recalled.noise_left**0.55
+        picture = 0.5 * F.avg_pool2d(errors, 4).log().mean() + 0.5 * errors.mean((2, 3)).log().mean()
+        return picture, flow_loss(recalled.motion[:, :2] * (2 * pitch), F.avg_pool2d(clip.offsets, 2 * pitch))
+
+
+def _noise_of(sensor: sensors.Sensor, light: Tensor, dice: Dice) -> Noise:
+    """The sensor's true noise, as far off as a measurement may be."""
+    mean, error = light.mean((2, 3), keepdim=True), dice.mostly_small(0.5).exp()
+    read = (sensor.read / sensor.electrons).square() + 1 / (12 * sensor.steps.square())
+    return Noise(error / sensor.electrons, error * read, mean, torch.maximum(mean, 0.25 * read.sqrt()), *[0 * mean] * 3)

@@ -1,0 +1,96 @@
+"""Runs the networks on a batch, in the order in which a pipeline's plan runs their graphs."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from duolens.networks.color_view import passes
+from duolens.networks.color_view.align import Refined
+from duolens.networks.color_view.curve import Levels
+from duolens.networks.color_view.denoise import hints
+from duolens.networks.color_view.fusion import ColorFusion, align_conditions, denoise_conditions, working_view
+from duolens.networks.color_view.noise import Noise, sample_patches
+from duolens.training.color_view.shots import MAP_RATIO, Shots
+
+WORKING_MULTIPLE = 16
+
+
+class Layout(NamedTuple):
+    """Where the mono camera is, and how many quads make a working pixel's side."""
+
+    side: str  # "left", "right" or "top"
+    pitch: int
+
+    def turn(self, planes: Tensor) -> Tensor:
+        """Between the aligned view and the cameras' own, either way."""
+        return planes.flip(3) if self.side == "right" else planes.transpose(2, 3) if self.side == "top" else planes
+
+    def offsets(self, flow: Tensor) -> Tensor:
+        along, across = self.turn(flow).split(1, 1)
+        return torch.cat({"left": [along, across], "right": [-along, across], "top": [across, along]}[self.side], 1)
+
+    def axes(self, like: Tensor) -> Tensor:
+        return self.offsets(torch.eye(2, device=like.device)[..., None, None])[..., 0, 0].T
+
+
+class Rendered(NamedTuple):
+    light: Tensor  # linear RGB
+    doubt: Tensor
+    levels: Levels
+    noises: tuple[Noise, Noise]  # of single frames
+    logits: Tensor
+    refined: list[Refined]
+    faults: Tensor
+
+
+def working_like(plane: Tensor, pitch: int) -> Tensor:
+    sides = (math.ceil(side / (2 * pitch * WORKING_MULTIPLE)) * WORKING_MULTIPLE for side in plane.shape[2:])
+    return plane.new_empty(0, 0, *sides)
+
+
+def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_mono: Tensor) -> Rendered:
+    """`reach` is in working pixels, and `uses_mono` (B, 1, 1, 1) stands for the gate's decision."""
+    cameras, pitch = (shots.color, shots.mono), layout.pitch
+    patches = torch.cat([sample_patches(camera.single.noisy) for camera in cameras])
+    measured = network.noise(patches, torch.cat([camera.kind for camera in cameras])).pack().chunk(2)
+    left = [camera.noise_left.mean((2, 3), keepdim=True) for camera in cameras]
+    color_noise, mono_noise = (Noise.unpack(packed.detach()).scaled(share) for packed, share in zip(measured, left))
+    levels = Levels.fit(color_noise, mono_noise, shots.balance)
+
+    like = working_like(shots.color.plane, pitch)
+    color_quads, color_small = passes.shrink(shots.color.plane, pitch, like, is_mosaic=True)
+    mono_quads, mono_small = passes.shrink(shots.mono.plane, pitch, like, is_mosaic=False)
+    color_view = layout.turn(working_view(color_small, levels.balance / levels.quad_gain, color_noise.level))
+    mono_view = layout.turn(working_view(mono_small, torch.ones_like(levels.mono), mono_noise.level))
+    flow, confidence, logits = network.search(color_view, mono_view, reach)
+    steps = []
+    pitches = torch.full_like(levels.scale[:1], pitch)
+    conditions = align_conditions(color_noise, mono_noise, levels, pitches)
+    for refiner in network.refiners:
+        with torch.no_grad():
+            sums = passes.compare(color_quads, mono_quads, layout.offsets(flow), layout.axes(flow), pitch, levels)
+        steps.append(refiner(flow.detach(), confidence, layout.turn(sums), color_view, conditions, pitches))
+        flow, confidence = steps[-1].flow, F.avg_pool2d(torch.sigmoid(steps[-1].trust), 2)
+
+    mono = passes.warp_by_quads(shots.mono.plane, layout.offsets(flow), pitch, shots.color.plane)
+    cells, means = passes.to_cells(shots.color.plane, mono * uses_mono, levels)
+    trust = layout.turn(torch.sigmoid(steps[-1].trust)) * uses_mono
+    unevenness = [(camera.noise_left / share).log() / 2 for camera, share in zip(cameras, left)]
+    maps = torch.cat([_on_map(trust, pitch, unevenness[0]), unevenness[0], unevenness[1] * uses_mono], 1)
+    told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
+    painted, doubt = network.denoiser(cells, hints(means, maps), told)
+    light, keep = passes.from_cells(painted, means, levels)
+    light = torch.lerp(light, shots.frame, keep * shots.color.kind[:, 1:])
+    noises = Noise.unpack(measured[0]), Noise.unpack(measured[1])
+    return Rendered(light, doubt, levels, noises, logits, steps, network.inspector(steps[-1]))
+
+
+def _on_map(planes: Tensor, pitch: int, like: Tensor) -> Tensor:
+    """Working planes at an eighth of the full size."""
+    size = [side * 2 * pitch // MAP_RATIO for side in planes.shape[2:]]
+    return F.interpolate(planes, size, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]

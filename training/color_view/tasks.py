@@ -1,0 +1,119 @@
+"""Trains the networks that make one frame in the colour view, end to end."""
+
+from __future__ import annotations
+
+import logging
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from duolens.networks.color_view.fusion import ColorFusion
+from duolens.networks.layers import mosaic
+from duolens.training.color_view import losses
+from duolens.training.color_view.atlas import Atlas
+from duolens.training.color_view.dice import Dice
+from duolens.training.color_view.faults import MonoView, mono_view
+from duolens.training.color_view.optics import to_light
+from duolens.training.color_view.render import Layout, Rendered, render
+from duolens.training.color_view.scenes import Scene, draw_scene
+from duolens.training.color_view.sensors import Sensor, demosaic_plainly
+from duolens.training.color_view.shots import Shots, draw_shots, raw_shots
+from duolens.training.data import Corpus, at_least
+from duolens.training.loop import StaticTask
+from duolens.training.losses import decibels, squared_error
+
+CROP, REACH = (192, 384), 96
+GPU_BATCH, CPU_BATCH = 20, 4
+CAPPED_SHARE = 0.08
+VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
+VALIDATION_LIGHTS = (50, 500, 5000)
+LIGHT_LAYOUTS = (Layout("left", 1), Layout("right", 2), Layout("left", 2), Layout("top", 3))
+DEEP_LAYOUTS = (Layout("left", 1), Layout("right", 1), Layout("left", 2), Layout("top", 3))
+
+log = logging.getLogger(__name__)
+
+
+class ColorFusionTask(StaticTask):
+    network: ColorFusion
+    rate = 3e-3
+    variants = len(LIGHT_LAYOUTS)
+
+    def __init__(self, network: ColorFusion, corpus: Corpus, atlas: Atlas) -> None:
+        super().__init__(network)
+        self._corpus, self._atlas = corpus, atlas
+        self._dice = Dice(GPU_BATCH if corpus.device.type == "cuda" else CPU_BATCH, corpus.device)
+        self._layouts = DEEP_LAYOUTS if network.architecture.is_deep else LIGHT_LAYOUTS
+
+    def loss(self) -> Tensor:
+        dice, layout = self._dice, self._layouts[self.variant]
+        with torch.no_grad():
+            scene = draw_scene(self._atlas, dice, CROP, REACH)
+            seen = mono_view(scene, dice, REACH)
+            color = _with_flaws(scene.color, dice)
+            shots = draw_shots(layout.turn(color).contiguous(), layout.turn(seen.light).contiguous())
+            # The gate will sometimes let a useless frame through, so the denoiser must cope with those too.
+            is_refused = (seen.is_unmatched | seen.is_blurred) & dice.chance(0.5)
+            uses_mono = (~(is_refused | dice.chance(CAPPED_SHARE))).float()
+        rendered = render(self.network, shots, layout, REACH // (2 * layout.pitch), uses_mono)
+        error = losses.display_error(rendered.light, shots.truth)
+        recordings = shots.color.single, shots.mono.single
+        return (
+            losses.picture_loss(error)
+            + 0.01 * losses.doubt_loss(rendered.doubt, error, rendered.levels.scale)
+            + 0.1 * sum(losses.noise_loss(*pair) for pair in zip(rendered.noises, recordings))
+            + _alignment_loss(rendered, scene, seen, layout.pitch)
+        )
+
+    def validate(self) -> float:
+        """The mean PSNR on held-out real pairs from night to day; a quarter of it with the mono lens capped."""
+        pairs = [at_least(views, *VALIDATION_CROP) for views in self._corpus.validation_pairs]
+        left, right = to_light(
+            torch.stack([views[..., : VALIDATION_CROP[0], -VALIDATION_CROP[1] :] for views in pairs], 1) / 255
+        )
+        figures = []
+        for electrons in VALIDATION_LIGHTS:
+            shots = _plain_shots(right, left.mean(1, keepdim=True), electrons)
+            for pitch, uses_mono in ((1, 1.0), (2, 1.0), (3, 1.0), (1, 0.0)):
+                switch = torch.full_like(shots.balance[:, :1], uses_mono)
+                light = render(
+                    self.network, shots, Layout("left", pitch), VALIDATION_REACH // (8 * pitch) * 4, switch
+                ).light
+                figures.append(
+                    decibels(squared_error(losses.display_error(light, shots.truth), 0 * shots.truth)).mean()
+                )
+        log.info("PSNR by light, at pitches 1, 2, 3 and capped: %s", " ".join(f"{figure:.2f}" for figure in figures))
+        return torch.stack(figures).mean().item()
+
+
+def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
+    """Some scenes have false colour of their own, as a screen or a print has, and some are too bright for the sensor."""
+    shifted = (color + 0.01).sqrt().roll((1, 1), (2, 3))
+    fringed = (demosaic_plainly(mosaic(shifted)).roll((-1, -1), (2, 3)).square() - 0.01).clamp_min(0)
+    return dice.sometimes(0.06, fringed, color) * dice.sometimes(0.1, dice.between(1, 2.5), 1.0)
+
+
+def _plain_shots(color: Tensor, mono: Tensor, electrons: float) -> Shots:
+    one = torch.ones_like(mono[:, :, :1, :1])
+    sensor = Sensor(electrons * one, 1.8 * one, 0.15 * one, 0 * one, 1e-4 * one, 0.1 * one, 1000 * one)
+    return raw_shots(
+        color, mono, torch.cat([1.8 * one, one, 1.8 * one], 1), sensor, sensor._replace(electrons=2.5 * electrons * one)
+    )
+
+
+def _alignment_loss(rendered: Rendered, scene: Scene, seen: MonoView, pitch: int) -> Tensor:
+    ratio = 2 * pitch
+    truth = torch.where(seen.is_unmatched, torch.nan, scene.flow)
+    at_working = F.avg_pool2d(truth[:, :, pitch - 1 :, pitch - 1 :], 2, ratio)
+    at_half = F.avg_pool2d(truth[:, :1, ratio - 1 :, ratio - 1 :], 2, 2 * ratio)
+    total = 0.1 * losses.match_loss(rendered.logits, at_half.flip(3)[:, 0] / (2 * ratio))
+    can_match = ~seen.is_unmatched
+    for refined in rendered.refined:
+        squared, agreement = losses.mismatch(scene.gray, seen.light.clamp_max(1), refined.flow, pitch)
+        trust_loss = F.binary_cross_entropy_with_logits(refined.trust, F.avg_pool2d(agreement, pitch) * can_match)
+        fetch_loss = ((squared + 1e-4).sqrt() * can_match).mean() * 10
+        total = total + (
+            0.05 * losses.flow_loss(refined.flow * ratio, at_working) + fetch_loss + 0.1 * trust_loss
+        ) / len(rendered.refined)
+    faults = torch.cat([seen.is_unmatched, seen.is_blurred & can_match], 1).float()
+    return total + 0.05 * F.binary_cross_entropy_with_logits(rendered.faults, faults)
