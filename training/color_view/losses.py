@@ -75,7 +75,7 @@ def flow_loss(flow: Tensor, truth: Tensor) -> Tensor:
 
 
 def mismatch(gray: Tensor, mono: Tensor, flow: Tensor, pitch: int) -> tuple[Tensor, Tensor]:
-    """At half size and free of noise: the squared error of the detail that `flow` fetches, and the agreement in 0..1."""
+    """At half size, without noise: the squared error of the detail that `flow` fetches, and the agreement in 0..1."""
     own, other = (halve(plane) for plane in (gray, mono))
     gain = (own.mean((2, 3), keepdim=True) + 1e-4) / (other.mean((2, 3), keepdim=True) + 1e-4)
     own, moved = (

@@ -85,7 +85,7 @@ def _compress(display: Tensor, step: Tensor) -> Tensor:
     order = positions(BLOCK, display)
     basis = torch.cos((order + 0.5) * order[:, None] * (math.pi / BLOCK))
     basis = F.normalize(basis, dim=1)
-    batch, channels, height, width = display.shape
+    batch, channels, height, _ = display.shape
     blocks = display.reshape(batch, channels, height // BLOCK, BLOCK, -1, BLOCK).transpose(3, 4)
     steps = step[..., None, None] * (1 + 0.5 * (order + order[:, None]))
     rounded = (basis @ blocks @ basis.T / steps).round() * steps

@@ -87,7 +87,7 @@ class ColorFusionTask(StaticTask):
 
 
 def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
-    """Some scenes have false colour of their own, as a screen or a print has, and some are too bright for the sensor."""
+    """Some scenes have false colour of their own, as a screen has, and some are too bright for the sensor."""
     shifted = (color + 0.01).sqrt().roll((1, 1), (2, 3))
     fringed = (demosaic_plainly(mosaic(shifted)).roll((-1, -1), (2, 3)).square() - 0.01).clamp_min(0)
     return dice.sometimes(0.06, fringed, color) * dice.sometimes(0.1, dice.between(1, 2.5), 1.0)
