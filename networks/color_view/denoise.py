@@ -6,6 +6,8 @@ the sum of what passes. With the mono bands shut, that is the colour camera's ow
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,7 +17,8 @@ from duolens.networks.layers import Conv, Head, blur, conv_relu, double, halve
 
 CELL_PLANES = 2 * CELL * CELL
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
-HINTS = 13 + MAPS
+SCALES = 3
+HINTS = 3 * SCALES + 6 + MAPS
 CONDITIONS = 16
 
 
@@ -37,14 +40,31 @@ class Bands(nn.Conv2d):
         return F.conv2d(cells, weight, self.bias)
 
 
-def hints(means: Tensor, maps: Tensor) -> Tensor:
-    """What the bands cannot see, at an eighth of the full size: coarse detail, the local colour, and `maps`."""
+class Pyramid(NamedTuple):
+    """What the bands cannot see, at an eighth of the full size."""
+
+    colors: Tensor  # luma, R - G and B - G
+    details: Tensor  # of the same, at each of SCALES
+    hints: Tensor
+
+
+def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     eighth = halve(local_means(means))
     soft = blur(eighth)
     softer = blur(blur(soft))
-    logs = (F.relu(soft) + 0.5).log()
-    brightness = logs[:, :3].mean(1, keepdim=True)
-    return torch.cat([2 * (eighth - soft), 2 * (soft - softer), 2 * (logs - brightness), brightness - 1.5, maps], 1)
+    softest = blur(double(blur(blur(halve(softer[:, :3])))))
+    fine, middle = eighth - soft, soft - softer
+    details = torch.cat([fine[:, :3], middle[:, :3], softer[:, :3] - softest], 1)
+    luma, chroma, mono = soft.split([1, 2, 1], 1)
+    luma = F.relu(luma) + 0.25
+    tones = [chroma / luma, F.relu(mono).add(0.25).div(luma).log(), luma.log() - 1.5]
+    return Pyramid(eighth[:, :3], details, torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1))
+
+
+class Denoised(NamedTuple):
+    painted: Tensor
+    coarse: Tensor
+    doubt: Tensor  # the log of the chroma error to expect, in the curve's units
 
 
 def _enlarged(planes: Tensor) -> Tensor:
@@ -76,12 +96,19 @@ class Context(nn.Module):
         merge = [Gated(coarse) for _ in range(blocks)] or [conv_relu(coarse, coarse)]
         self.merge = nn.Sequential(*merge, Conv(coarse, width, 1))
         self.eighth = nn.Sequential(*([Gated(width) for _ in range(2 * blocks)] or [conv_relu(width, width)]))
-        self.doubt = Head(width, 1, 1, gain=0.1)
+        self.conclude = Head(width, 3 * SCALES + 5, 1, gain=0.1)
 
     def forward(self, cues: Tensor, hints: Tensor, conditions: Tensor) -> Tensor:
         eighth = F.relu(self.read_hints(hints) + cues + self.read_conditions(conditions))
         sixteenth = self.sixteenth(eighth)
         return self.eighth(eighth + double(self.merge(sixteenth + double(self.coarsest(sixteenth)))))
+
+    def finish(self, painted: Tensor, context: Tensor, pyramid: Pyramid) -> Denoised:
+        """Adds the coarse picture, whose details are gated as the bands are."""
+        gates, correction, keep, doubt = self.conclude(context).split([3 * SCALES, 3, 1, 1], 1)
+        noise = sum((pyramid.details * torch.sigmoid(2 * gates)).split(3, 1))
+        coarse = torch.cat([pyramid.colors - noise + 0.1 * correction, pyramid.colors, torch.sigmoid(2 * keep)], 1)
+        return Denoised(painted, coarse, doubt)
 
 
 class LightDenoiser(nn.Module):
@@ -98,13 +125,12 @@ class LightDenoiser(nn.Module):
         self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
         self.correct = Conv(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
-    def forward(self, cells: Tensor, hints: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
-        """The painted cells, and the log of the chroma error to expect, at half their size."""
+    def forward(self, cells: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
         bands = self.bands(cells).to(self.paint.precision)
         energy = bands * bands
-        context = self.context(self.read_bands(bands) + torch.tanh(self.read_energy(energy)), hints, conditions)
+        context = self.context(self.read_bands(bands) + torch.tanh(self.read_energy(energy)), coarse.hints, conditions)
         gates = torch.sigmoid(self.local_gates(energy) + _enlarged(self.context_gates(context)))
-        return self.paint(bands * gates) + _enlarged(self.correct(context)), self.context.doubt(context)
+        return self.context.finish(self.paint(bands * gates) + _enlarged(self.correct(context)), context, coarse)
 
 
 class DeepDenoiser(nn.Module):
@@ -124,11 +150,10 @@ class DeepDenoiser(nn.Module):
         self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
         self.correct = Head(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
-    def forward(self, cells: Tensor, hints: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
-        """The painted cells, and the log of the chroma error to expect, at half their size."""
+    def forward(self, cells: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
         bands = self.bands(cells).to(self.paint.precision)
         features = self.before(self.read_bands(bands) + self.read_sizes(bands.abs()))
-        context = self.context(self.down(features), hints, conditions)
+        context = self.context(self.down(features), coarse.hints, conditions)
         features = self.after(features + _enlarged(self.up(context)))
         gates = torch.sigmoid(self.gates(features))
-        return self.paint(bands * gates) + self.correct(features), self.context.doubt(context)
+        return self.context.finish(self.paint(bands * gates) + self.correct(features), context, coarse)

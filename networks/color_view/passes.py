@@ -27,11 +27,20 @@ class Painted(NamedTuple):
 
     detail: Tensor  # of each pixel's brightness
     quads: Tensor  # R, G and B of each 2×2 pixels, over the local mean
-    slopes: Tensor  # how far R, G and B follow the detail, less one
-    keep: Tensor  # the logit of the share of an RGB frame that stays as it came
+    slopes: Tensor  # how far R and B follow the detail, less one
+    damping: Tensor  # how much of its own mean's luma and chroma the cell gives up for the coarse picture's
 
 
-PAINTED_PLANES = (CELL * CELL, 3 * 4, 3, 1)
+class Coarse(NamedTuple):
+    """What the denoiser writes for each 2×2 cells. Colours are luma, R - G and B - G."""
+
+    clean: Tensor
+    noisy: Tensor
+    keep: Tensor  # the share of an RGB frame that stays as it came
+
+
+PAINTED_PLANES = (CELL * CELL, 3 * 4, 2, 2)
+COARSE_PLANES = (3, 3, 1)
 
 
 def enlarge(planes: Tensor, factor: int, like: Tensor, mode: str = "bilinear") -> Tensor:
@@ -93,12 +102,13 @@ def compare(own: Tensor, other: Tensor, offsets: Tensor, axes: Tensor, pitch: in
 
 
 def to_cells(mosaic: Tensor, mono: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
-    """Both planes in the curve, as cells (B, 32, h + 1, w + 1); and each cell's mean R, G, B and mono."""
+    """Both planes in the curve, as cells (B, 32, h + 1, w + 1); and each cell's mean luma, R - G, B - G and mono."""
     color = levels.encode(F.pixel_unshuffle(mosaic, 2) * levels.site_gains)
     gray = levels.encode(F.pixel_unshuffle(mono, 2) * levels.mono)
     quads = F.pad(torch.cat([color, gray], 1), (MARGIN // 2,) * 4, mode="replicate")
     red, first_green, second_green, blue, grays = halve(quads).split([1, 1, 1, 1, 4], 1)
-    means = torch.cat([red, (first_green + second_green) / 2, blue, grays.mean(1, keepdim=True)], 1)
+    green = (first_green + second_green) / 2
+    means = torch.cat([(red + 2 * green + blue) / 4, red - green, blue - green, grays.mean(1, keepdim=True)], 1)
     return F.pixel_unshuffle(quads, 2), means
 
 
@@ -107,11 +117,17 @@ def local_means(means: Tensor) -> Tensor:
     return F.avg_pool2d(means, 2, 1)
 
 
-def from_cells(painted: Tensor, means: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
-    """The guided upsample: linear RGB from the denoiser's cells, and the share of an RGB frame to keep."""
+def from_cells(painted: Tensor, coarse: Tensor, means: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
+    """The guided upsample: linear RGB from the denoiser's planes, and the share of an RGB frame to keep."""
     cells = Painted(*painted.split(PAINTED_PLANES, 1))
-    quads = F.pixel_shuffle(cells.quads, 2) + F.interpolate(local_means(means[:, :3]), scale_factor=2.0)
-    slopes, keep = (F.interpolate(x, scale_factor=float(CELL)) for x in (cells.slopes + 1, torch.sigmoid(cells.keep)))
+    clean, noisy, keep = F.interpolate(coarse, scale_factor=2.0, mode="bilinear").split(COARSE_PLANES, 1)
+    passed = 1 - torch.cat([cells.damping, cells.damping[:, 1:]], 1)
+    luma, red, blue = (clean + passed * (local_means(means[:, :3]) - noisy)).split(1, 1)
+    green = luma - (red + blue) / 4
+    base = torch.cat([green + red, green, green + blue], 1)
+    quads = F.pixel_shuffle(cells.quads, 2) + F.interpolate(base, scale_factor=2.0)
+    slopes = torch.cat([cells.slopes[:, :1] + 1, torch.ones_like(green), cells.slopes[:, 1:] + 1], 1)
+    slopes, keep = (F.interpolate(planes, scale_factor=float(CELL)) for planes in (slopes, keep))
     values = F.interpolate(quads, scale_factor=2.0, mode="bilinear") + slopes * F.pixel_shuffle(cells.detail, CELL)
     return levels.decode(values), keep
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Refined
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.denoise import hints
+from duolens.networks.color_view.denoise import pyramid
 from duolens.networks.color_view.fusion import ColorFusion, align_conditions, denoise_conditions, working_view
 from duolens.networks.color_view.noise import Noise, sample_patches
 from duolens.training.color_view.shots import MAP_RATIO, Shots
@@ -83,8 +83,8 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
     unevenness = [(camera.noise_left / share).log() / 2 for camera, share in zip(cameras, left)]
     maps = torch.cat([_on_map(trust, pitch, unevenness[0]), unevenness[0], unevenness[1] * uses_mono], 1)
     told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
-    painted, doubt = network.denoiser(cells, hints(means, maps), told)
-    light, keep = passes.from_cells(painted, means, levels)
+    painted, coarse, doubt = network.denoiser(cells, pyramid(means, maps), told)
+    light, keep = passes.from_cells(painted, coarse, means, levels)
     light = torch.lerp(light, shots.frame, keep * shots.color.kind[:, 1:])
     noises = Noise.unpack(measured[0]), Noise.unpack(measured[1])
     return Rendered(light, doubt, levels, noises, logits, steps, network.inspector(steps[-1]))
