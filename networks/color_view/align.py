@@ -131,9 +131,10 @@ class Inspector(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.local = nn.Sequential(ImageConv(width + 16, 32, 1), nn.ReLU())
+        self.planes = width + 16
+        self.local = nn.Sequential(ImageConv(self.planes, 32, 1), nn.ReLU())
         self.overall = nn.Sequential(ImageConv(33, 32, 1), nn.ReLU(), ImageConv(32, len(FAULTS), 1))
 
-    def forward(self, refined: Refined) -> Tensor:
-        evidence = self.local(refined.features.float()), torch.sigmoid(refined.trust)
+    def forward(self, features: Tensor, trust: Tensor) -> Tensor:
+        evidence = self.local(features.float()), torch.sigmoid(trust)
         return self.overall(torch.cat([planes.mean((2, 3), keepdim=True) for planes in evidence], 1))

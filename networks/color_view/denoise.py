@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.color_view.passes import CELL, PAINTED_PLANES, local_means
+from duolens.networks.color_view.passes import PAINTED_PLANES, local_means
 from duolens.networks.layers import Conv, Head, blur, conv_relu, double, halve
+from duolens.runtime.model.color_view import CELL
 
 CELL_PLANES = 2 * CELL * CELL
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
@@ -35,6 +36,8 @@ class Bands(nn.Conv2d):
     def forward(self, cells: Tensor) -> Tensor:
         parts = self.weight.split([4, 8, 4, 16], 1)  # red, green, blue and mono
         weight = torch.cat([part - part.mean((1, 2, 3), keepdim=True) for part in parts], 1)
+        if torch.jit.is_tracing():  # an engine is fastest with plain constants for weights
+            weight = torch.from_numpy(weight.detach().numpy())
         if self.training:
             cells = cells.contiguous(memory_format=torch.channels_last)
         return F.conv2d(cells, weight, self.bias)

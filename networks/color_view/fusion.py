@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.denoise import DeepDenoiser, LightDenoiser
 from duolens.networks.color_view.noise import Noise, NoiseMeter
+from duolens.runtime.model.color_view import MAP_RATIO
 
 Count = Annotated[int, Field(ge=1, le=128)]  # bounded, because a checkpoint's metadata is not trusted
+LARGEST_TRAINED_PITCH = 3
 WORKING_KNEE = 0.1  # of the frame's level
 
 
@@ -59,7 +63,7 @@ def align_conditions(color: Noise, mono: Noise, levels: Levels, pitch: Tensor) -
     """What a refiner is told of the whole frame."""
     contrast = levels.encode(color.level).log() - 2
     variances = _log(color.relative_variance()) + 1, _log(mono.relative_variance()) + 1
-    return torch.cat([*variances, contrast, pitch.log().expand_as(contrast)], 1)
+    return torch.cat([*variances, contrast, pitch.clamp_max(LARGEST_TRAINED_PITCH).log().expand_as(contrast)], 1)
 
 
 def denoise_conditions(
@@ -80,3 +84,15 @@ def denoise_conditions(
     mono_noise = _log(mono.relative_variance() * levels.encode(color.level).square())
     of_mono = torch.cat([torch.ones_like(mono_noise), mono_noise, mono.in_blocks, mono.in_rows, mono.in_columns], 1)
     return torch.cat([*of_color, kind, of_mono * uses_mono], 1)
+
+
+def on_map(planes: Tensor, pitch: int, size: Sequence[int]) -> Tensor:
+    """Planes of this `pitch` at an eighth of the full size, cut to `size`."""
+    whole = [side * 2 * pitch // MAP_RATIO for side in planes.shape[2:]]
+    return F.interpolate(planes, whole, mode="bilinear")[:, :, : size[0], : size[1]]
+
+
+def denoise_maps(trust: Tensor, color_left: Tensor, mono_left: Tensor, uses_mono: Tensor) -> Tensor:
+    """What the denoiser is told of each place: the trust, and where earlier frames have left more noise or less."""
+    color, mono = ((left / left.mean((2, 3), keepdim=True)).log() / 2 for left in (color_left, mono_left))
+    return torch.cat([trust * uses_mono, color, mono * uses_mono], 1)

@@ -33,7 +33,7 @@ def track(now: Tensor, past: Tensor) -> Tensor:
 
 
 def _step(pair: Tensor, offsets: Tensor) -> Tensor:
-    now, moved = pair[:, :1], sample(pair[:, 1:], offsets, "bilinear")
+    now, moved = pair[:, :1], sample(pair[:, 1:], offsets)
     padded = F.pad(now + moved, (1, 1, 1, 1), mode="replicate") / 4
     right, down = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
     error = now - moved
@@ -77,7 +77,7 @@ class Memory(nn.Module):
     ) -> Recalled:
         """`now` and `past` are small frames of light, gray or RGB; `noise_left` is the past's."""
         levels = own_levels(noise)
-        moved, noise_left = sample(torch.cat([past, noise_left], 1), offsets, "bilinear").split([now.shape[1], 1], 1)
+        moved, noise_left = sample(torch.cat([past, noise_left], 1), offsets).split([now.shape[1], 1], 1)
         change = torch.tanh((levels.encode(now) - levels.encode(moved)) / 2).expand(-1, 3, -1, -1)
         conditions = align_conditions(noise, noise, levels, pitch)
         refined = self.refiner(offsets, halve(noise_left).log() / 2, sums, change + 1, conditions, pitch)

@@ -5,6 +5,7 @@ Offsets are (B, 2, h, w): for each working pixel, how many working pixels to the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,13 +14,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.layers import halve, positions
-
-CELL = 4  # the denoiser works on cells of this many pixels a side
-MARGIN = CELL // 2  # the cells that it reads straddle those that it writes
-# Bicubic sampling lifts the middle frequencies, which builds up over a stream. This share of bilinear levels them.
-BILINEAR_SHARE = 0.15
-# A squared change, over the variance of one frame's noise, from which the past begins and ends to lose its weight.
-LIKELY_CHANGE, CERTAIN_CHANGE = 7.0, 12.0
+from duolens.runtime.model.color_view import BILINEAR_SHARE, CELL, CERTAIN_CHANGE, LIKELY_CHANGE
 
 
 class Painted(NamedTuple):
@@ -49,17 +44,22 @@ def enlarge(planes: Tensor, factor: int, like: Tensor, mode: str = "bilinear") -
     return planes[:, :, : like.shape[2], : like.shape[3]]
 
 
-def sample(planes: Tensor, shifts: Tensor, mode: str) -> Tensor:
+def _grid(planes: Tensor, shifts: Tensor) -> Tensor:
+    """Places are kept within the outermost pixels' centres, because runtimes disagree on what lies beyond."""
+    x = (shifts[:, 0] + positions(shifts.shape[3], shifts)) * 2 / (planes.shape[3] - 1)
+    y = (shifts[:, 1] + positions(shifts.shape[2], shifts)[:, None]) * 2 / (planes.shape[2] - 1)
+    return (torch.stack([x, y], 3) - 1).clamp(-1, 1)
+
+
+def sample(planes: Tensor, shifts: Tensor) -> Tensor:
     """`planes` read at each pixel of `shifts` (B, 2, H, W), moved by that many pixels."""
-    x = (2 * (shifts[:, 0] + positions(shifts.shape[3], shifts)) + 1) / planes.shape[3] - 1
-    y = (2 * (shifts[:, 1] + positions(shifts.shape[2], shifts)[:, None]) + 1) / planes.shape[2] - 1
-    return F.grid_sample(planes, torch.stack([x, y], 3), mode, "border", align_corners=False)
+    return F.grid_sample(planes, _grid(planes, shifts), "bilinear", "border", align_corners=True)
 
 
 def sample_sharply(planes: Tensor, shifts: Tensor) -> Tensor:
-    return (
-        sample(planes, shifts, "bicubic") * (1 - BILINEAR_SHARE) + sample(planes, shifts, "bilinear") * BILINEAR_SHARE
-    )
+    grid = _grid(planes, shifts)
+    cubic, linear = (F.grid_sample(planes, grid, mode, "border", align_corners=True) for mode in ("bicubic", "bilinear"))
+    return cubic * (1 - BILINEAR_SHARE) + linear * BILINEAR_SHARE
 
 
 def warp_by_quads(plane: Tensor, offsets: Tensor, pitch: int, like: Tensor) -> Tensor:
@@ -68,21 +68,21 @@ def warp_by_quads(plane: Tensor, offsets: Tensor, pitch: int, like: Tensor) -> T
     return sample_sharply(plane, F.interpolate(shifts, scale_factor=2.0))
 
 
-def pool(planes: Tensor, pitch: int, like: Tensor) -> Tensor:
-    """Means over boxes of `pitch` pixels a side. Edges repeat until the result is as large as `like`."""
+def pool(planes: Tensor, pitch: int, size: Sequence[int]) -> Tensor:
+    """Means over boxes of `pitch` pixels a side. Edges repeat until the result has this `size`."""
     batch, channels, height, width = planes.shape
-    rows, columns = like.shape[2:]
+    rows, columns = size
     planes = F.pad(planes, (0, columns * pitch - width, 0, rows * pitch - height), mode="replicate")
     boxes = planes.reshape(batch * channels, rows, pitch, columns, pitch)
     return boxes.mean((2, 4)).reshape(batch, channels, rows, columns)
 
 
-def shrink(plane: Tensor, pitch: int, like: Tensor, *, is_mosaic: bool) -> tuple[Tensor, Tensor]:
-    """The mean of each 2×2 pixels; and RGB or gray at the working size, which is that of `like`."""
+def shrink(plane: Tensor, pitch: int, size: Sequence[int], *, is_mosaic: bool) -> tuple[Tensor, Tensor]:
+    """The mean of each 2×2 pixels; and RGB or gray at the working `size`."""
     quads = halve(plane)
     if not is_mosaic:
-        return quads, pool(quads, pitch, like)
-    red, first_green, second_green, blue = pool(F.pixel_unshuffle(plane, 2), pitch, like).split(1, 1)
+        return quads, pool(quads, pitch, size)
+    red, first_green, second_green, blue = pool(F.pixel_unshuffle(plane, 2), pitch, size).split(1, 1)
     return quads, torch.cat([red, (first_green + second_green) / 2, blue], 1)
 
 
@@ -91,21 +91,21 @@ def compare(own: Tensor, other: Tensor, offsets: Tensor, axes: Tensor, pitch: in
 
     The planes are the error and the gradient along each column of `axes` (2, 2), then five of their products.
     """
-    moved = levels.encode(sample(other, enlarge(offsets * pitch, pitch, own), "bilinear") * levels.mono)
+    moved = levels.encode(sample(other, enlarge(offsets * pitch, pitch, own)) * levels.mono)
     padded = F.pad(moved, (1, 1, 1, 1), mode="replicate")
     right = (padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]) / 2
     down = (padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]) / 2
     along, across = right * axes[0, 0] + down * axes[1, 0], right * axes[0, 1] + down * axes[1, 1]
     error = levels.encode(own * levels.quad_gain) - moved
     products = [error * along, error * across, along * along, across * across, error * error]
-    return pool(torch.cat([error, along, across, *products], 1), pitch, offsets)
+    return pool(torch.cat([error, along, across, *products], 1), pitch, offsets.shape[2:])
 
 
 def to_cells(mosaic: Tensor, mono: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
     """Both planes in the curve, as cells (B, 32, h + 1, w + 1); and each cell's mean luma, R - G, B - G and mono."""
     color = levels.encode(F.pixel_unshuffle(mosaic, 2) * levels.site_gains)
     gray = levels.encode(F.pixel_unshuffle(mono, 2) * levels.mono)
-    quads = F.pad(torch.cat([color, gray], 1), (MARGIN // 2,) * 4, mode="replicate")
+    quads = F.pad(torch.cat([color, gray], 1), (1, 1, 1, 1), mode="replicate")  # so they straddle the written cells
     red, first_green, second_green, blue, grays = halve(quads).split([1, 1, 1, 1, 4], 1)
     green = (first_green + second_green) / 2
     means = torch.cat([(red + 2 * green + blue) / 4, red - green, blue - green, grays.mean(1, keepdim=True)], 1)

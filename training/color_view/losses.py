@@ -80,7 +80,7 @@ def mismatch(gray: Tensor, mono: Tensor, flow: Tensor, pitch: int) -> tuple[Tens
     gain = (own.mean((2, 3), keepdim=True) + 1e-4) / (other.mean((2, 3), keepdim=True) + 1e-4)
     own, moved = (
         (own + 0.01).sqrt(),
-        sample((other * gain + 0.01).sqrt(), enlarge(flow * pitch, pitch, own), "bilinear"),
+        sample((other * gain + 0.01).sqrt(), enlarge(flow * pitch, pitch, own)),
     )
     own_mean, moved_mean = blur(blur(own)), blur(blur(moved))
     squared = (own - own_mean - moved + moved_mean).square()

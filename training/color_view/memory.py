@@ -100,8 +100,8 @@ class MemoryTask(StaticTask):
             seen, seen_before = (sensors.record_raw(plane, sensor).noisy for plane in (now, past))
             now, past = now.clamp_max(1), past.clamp_max(1)
             seen_before = torch.lerp(past, seen_before, passes.enlarge(noise_left.sqrt(), 2 * pitch, past))
-            quads, small = passes.shrink(seen, pitch, like, is_mosaic=is_mosaic)
-            past_quads, past_small = passes.shrink(seen_before, pitch, like, is_mosaic=is_mosaic)
+            quads, small = passes.shrink(seen, pitch, like.shape[2:], is_mosaic=is_mosaic)
+            past_quads, past_small = passes.shrink(seen_before, pitch, like.shape[2:], is_mosaic=is_mosaic)
             offsets, levels = first_offsets(small, past_small, noise), own_levels(noise)
             sums = passes.compare(quads, past_quads, offsets, torch.eye(2, device=now.device), pitch, levels)
         recalled = self.network(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -13,11 +12,11 @@ from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Refined
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.denoise import pyramid
-from duolens.networks.color_view.fusion import ColorFusion, align_conditions, denoise_conditions, working_view
+from duolens.networks.color_view.fusion import ColorFusion, align_conditions, denoise_conditions, denoise_maps, on_map, working_view
 from duolens.networks.color_view.noise import Noise, sample_patches
-from duolens.training.color_view.shots import MAP_RATIO, Shots
+from duolens.training.color_view.shots import Shots
+from duolens.runtime.model.color_view import working_length
 
-WORKING_MULTIPLE = 16
 
 
 class Layout(NamedTuple):
@@ -48,11 +47,6 @@ class Rendered(NamedTuple):
     faults: Tensor
 
 
-def working_like(plane: Tensor, pitch: int) -> Tensor:
-    sides = (math.ceil(side / (2 * pitch * WORKING_MULTIPLE)) * WORKING_MULTIPLE for side in plane.shape[2:])
-    return plane.new_empty(0, 0, *sides)
-
-
 def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_mono: Tensor) -> Rendered:
     """`reach` is in working pixels, and `uses_mono` (B, 1, 1, 1) stands for the gate's decision."""
     cameras, pitch = (shots.color, shots.mono), layout.pitch
@@ -62,9 +56,9 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
     color_noise, mono_noise = (Noise.unpack(packed.detach()).scaled(share) for packed, share in zip(measured, left))
     levels = Levels.fit(color_noise, mono_noise, shots.balance)
 
-    like = working_like(shots.color.plane, pitch)
-    color_quads, color_small = passes.shrink(shots.color.plane, pitch, like, is_mosaic=True)
-    mono_quads, mono_small = passes.shrink(shots.mono.plane, pitch, like, is_mosaic=False)
+    size = [working_length(side, pitch) for side in shots.color.plane.shape[2:]]
+    color_quads, color_small = passes.shrink(shots.color.plane, pitch, size, is_mosaic=True)
+    mono_quads, mono_small = passes.shrink(shots.mono.plane, pitch, size, is_mosaic=False)
     color_view = layout.turn(working_view(color_small, levels.balance / levels.quad_gain, color_noise.level))
     mono_view = layout.turn(working_view(mono_small, torch.ones_like(levels.mono), mono_noise.level))
     flow, confidence, logits = network.search(color_view, mono_view, reach)
@@ -79,18 +73,11 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
 
     mono = passes.warp_by_quads(shots.mono.plane, layout.offsets(flow), pitch, shots.color.plane)
     cells, means = passes.to_cells(shots.color.plane, mono * uses_mono, levels)
-    trust = layout.turn(torch.sigmoid(steps[-1].trust)) * uses_mono
-    unevenness = [(camera.noise_left / share).log() / 2 for camera, share in zip(cameras, left)]
-    maps = torch.cat([_on_map(trust, pitch, unevenness[0]), unevenness[0], unevenness[1] * uses_mono], 1)
+    trust = layout.turn(torch.sigmoid(steps[-1].trust))
+    maps = denoise_maps(on_map(trust, pitch, shots.color.noise_left.shape[2:]), shots.color.noise_left, shots.mono.noise_left, uses_mono)
     told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
     painted, coarse, doubt = network.denoiser(cells, pyramid(means, maps), told)
     light, keep = passes.from_cells(painted, coarse, means, levels)
     light = torch.lerp(light, shots.frame, keep * shots.color.kind[:, 1:])
     noises = Noise.unpack(measured[0]), Noise.unpack(measured[1])
-    return Rendered(light, doubt, levels, noises, logits, steps, network.inspector(steps[-1]))
-
-
-def _on_map(planes: Tensor, pitch: int, like: Tensor) -> Tensor:
-    """Working planes at an eighth of the full size."""
-    size = [side * 2 * pitch // MAP_RATIO for side in planes.shape[2:]]
-    return F.interpolate(planes, size, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
+    return Rendered(light, doubt, levels, noises, logits, steps, network.inspector(steps[-1].features, steps[-1].trust))

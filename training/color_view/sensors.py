@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.samples import mend_hot_pixels, mosaic_of_rgb
 from duolens.networks.layers import halve, mosaic, positions, smooth
+from duolens.runtime.model.color_view import HOT_REACH
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.optics import defocus, to_display, to_light
 
@@ -67,7 +68,7 @@ def expose(light: Tensor, sensor: Sensor) -> Tensor:
 
 def record_raw(light: Tensor, sensor: Sensor) -> Recording:
     """`light` is gray or a mosaic."""
-    return Recording(mend_hot_pixels(expose(light, sensor)), light.clamp_max(1))
+    return Recording(mend_hot_pixels(F.pad(expose(light, sensor), (HOT_REACH,) * 4, "reflect")), light.clamp_max(1))
 
 
 def demosaic_plainly(plane: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.passes import sample_sharply
 from duolens.networks.layers import mosaic
+from duolens.runtime.model.color_view import MAP_RATIO
 from duolens.training.color_view import sensors
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.optics import to_display, to_light
@@ -17,7 +18,6 @@ from duolens.training.color_view.sensors import Recording
 
 DEVELOPED_SHARE = 0.25  # the last images of a batch come through an ISP
 AVERAGED_EVERY = 4  # every fourth has been averaged over time
-MAP_RATIO = 8
 
 
 class Camera(NamedTuple):

@@ -1,0 +1,45 @@
+"""Whether each camera sees anything, and so which of them make the picture."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from duolens.networks.color_view.meter import THUMBNAIL_RATIO
+from duolens.networks.color_view.noise import Noise
+from duolens.runtime.model.spec import UNMATCHED
+
+REASONS = (
+    "neither camera sees anything: they are covered, or it is far too dark",
+    "the colour camera is covered or far too dark, so this is the mono camera's picture, in gray",
+    "the mono camera is covered or far too dark",
+    "the mono camera is overexposed",
+    UNMATCHED,
+    "the mono camera is out of focus",
+)
+LEAST_SIGNAL = 0.08  # the mean over one sample's noise, under which averaging finds no picture
+# A covered lens lets a little light in, and a black level is never exact. Such a frame is faint, flat or noisy,
+# and far darker than the other camera's.
+FAINT, FAR_DARKER, FLAT, NOISY = 0.004, 0.03, 0.2, 1.5
+BLOWN, MOSTLY = 0.95, 0.85
+
+
+def is_blind(small: Tensor, noise: Noise, other: Noise) -> Tensor:
+    signal = noise.mean / (noise.shot * noise.level + noise.read).sqrt()
+    thumbnail = F.avg_pool2d(small.mean(1, keepdim=True), THUMBNAIL_RATIO)
+    contrast = (thumbnail - thumbnail.mean((2, 3), keepdim=True)).abs().mean((2, 3), keepdim=True) / noise.level
+    is_covered = (noise.mean < FAINT) & (noise.mean < FAR_DARKER * other.mean) & ((contrast < FLAT) | (signal < NOISY))
+    return (signal < LEAST_SIGNAL) | is_covered
+
+
+def is_blown(small: Tensor) -> Tensor:
+    peak = small.amax((1, 2, 3), keepdim=True)
+    return (peak > 0.5) & ((small > BLOWN * peak).float().mean((1, 2, 3), keepdim=True) > MOSTLY)
+
+
+def plain_faults(color_small: Tensor, mono_small: Tensor, color: Noise, mono: Noise) -> Tensor:
+    """The first four of REASONS, as flags (B, 4, 1, 1). They need no alignment."""
+    no_color, no_mono = is_blind(color_small, color, mono), is_blind(mono_small, mono, color)
+    flags = no_color & no_mono, no_color & ~no_mono, no_mono, is_blown(mono_small) & ~is_blown(color_small)
+    return torch.cat([flag.float() for flag in flags], 1)

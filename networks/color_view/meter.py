@@ -1,0 +1,110 @@
+"""Finds the white balance, the exposure and the sensor's ceiling from a thumbnail, and follows them over a stream."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from duolens.networks.layers import ImageConv
+from duolens.runtime.model.color_view import Settings
+from duolens.runtime.pixels.balance import (
+    LEAST_BLOWN,
+    LEAST_CAST,
+    LOWEST_SATURATION,
+    MAX_GAIN,
+    SATURATION_SPREAD,
+    UNCLIPPED,
+)
+
+THUMBNAIL_RATIO = 4
+BALANCE_ROUNDS = 2
+KEY = 0.14  # the light that automatic exposure gives an average pixel
+MOST_GAIN = 2.0**8
+# The share of the way to this frame's own value that a stream goes in one frame.
+GAIN_RATE, BALANCE_RATE = 0.12, 0.06
+
+
+class Metered(NamedTuple):
+    """Each field is (B, planes, 1, 1)."""
+
+    balance: Tensor
+    gain: Tensor
+    ceiling: Tensor  # where the sensor saturates
+
+    def pack(self) -> Tensor:
+        return torch.cat(self, 1)
+
+    @classmethod
+    def unpack(cls, packed: Tensor) -> Metered:
+        return cls(*packed.split([3, 1, 1], 1))
+
+
+def _mean(planes: Tensor) -> Tensor:
+    return planes.mean((2, 3), keepdim=True)
+
+
+class Balancer(nn.Module):
+    """Gray world believes every pixel. This learns which ones show the light's own colour, and how far they are off."""
+
+    def __init__(self, width: int = 16) -> None:
+        super().__init__()
+        self.vote = nn.Sequential(
+            ImageConv(7, width), nn.ReLU(), ImageConv(width, width, 3, 2), nn.ReLU(), ImageConv(width, 3)
+        )
+
+    def forward(self, thumbnail: Tensor, ceiling: Tensor) -> Tensor:
+        """The R, G and B gains (B, 3, 1, 1) for a `thumbnail` of unbalanced light, whose sides are even."""
+        unclipped = ((SATURATION_SPREAD * ceiling - thumbnail.amax(1, keepdim=True)) * 20).clamp(1e-4, 1)
+        means = F.relu(_mean(thumbnail * unclipped) / _mean(unclipped)) + 1e-7
+        red, green, blue = (F.relu(thumbnail / means) + 0.03).log().split(1, 1)
+        chroma, brightness = torch.cat([red - green, blue - green], 1), (red + 2 * green + blue) / 4
+        cast = (means[:, ::2] / means[:, 1:2]).log().clamp(-3, 3)
+        below_peak = brightness - brightness.amax((2, 3), keepdim=True)
+        for _ in range(BALANCE_ROUNDS):
+            cues = [2 * chroma, brightness, below_peak, unclipped, cast.expand_as(chroma) + 0.5]
+            logits, offsets = self.vote(torch.cat(cues, 1)).split([1, 2], 1)
+            weights = (2 * logits).clamp(-10, 10).exp() * F.avg_pool2d(unclipped, 2)
+            step = _mean(weights * (F.avg_pool2d(chroma, 2) + offsets)) / _mean(weights)
+            chroma, cast = chroma - step, cast + step
+        red, blue = (-cast).exp().clamp(1 / MAX_GAIN, MAX_GAIN).split(1, 1)
+        return torch.cat([red, torch.ones_like(red), blue], 1)
+
+
+def _choose(flag: Tensor, if_set: Tensor, otherwise: Tensor) -> Tensor:
+    return torch.where(flag > 0.5, if_set, otherwise)
+
+
+def _follow(earlier: Tensor, now: Tensor, rate: Tensor | float) -> Tensor:
+    """A step in stops. Before a stream's first frame, `earlier` may hold anything."""
+    return earlier * ((now / earlier).log() * rate).exp()
+
+
+def _saturation(small: Tensor) -> tuple[Tensor, Tensor]:
+    """The frame's peak, and whether that is a blown highlight: the brightest thing, and equal in all colours."""
+    peak = small.amax((1, 2, 3), keepdim=True)
+    is_blown = _mean((small.amin(1, keepdim=True) > SATURATION_SPREAD * peak).float()) > LEAST_BLOWN
+    return peak, is_blown & (peak > LOWEST_SATURATION) & (peak < UNCLIPPED)
+
+
+def meter(balancer: Balancer, small: Tensor, has_color: Tensor, settings: Settings, earlier: Metered) -> Metered:
+    """`small` is the unbalanced RGB that the picture is made from. Without `has_color`, the balance stays."""
+    thumbnail, one = F.avg_pool2d(small, THUMBNAIL_RATIO), torch.ones_like(settings.gain)
+    peak, is_blown = _saturation(small)
+    found = _choose(has_color, balancer(thumbnail, torch.where(is_blown, peak, one)), one)
+    found = _choose(settings.remembers, _follow(earlier.balance, found, BALANCE_RATE * has_color), found)
+    balance = _choose(settings.finds_balance, found, torch.cat([settings.red, settings.green, settings.blue], 1))
+    balance = balance / balance.amin(1, keepdim=True).clamp_max(1)  # a gain under one would tint highlights
+
+    # Only a cast turns a blown highlight magenta. A stream keeps the level until a frame exceeds it.
+    is_tinted = is_blown & (balance[:, ::2].amin(1, keepdim=True) > LEAST_CAST * balance[:, 1:2])
+    still_holds = (settings.remembers > 0.5) & (earlier.ceiling < 1) & (SATURATION_SPREAD * peak < earlier.ceiling)
+    ceiling = _choose(settings.finds_ceiling, torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one)), one)
+
+    # The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would.
+    luma = (thumbnail * _choose(has_color, balance, one)).mean(1, keepdim=True) / ceiling
+    gain = (KEY / (_mean(F.relu(luma).sqrt()).square() + 1e-9)).clamp(1, MOST_GAIN)
+    gain = _choose(settings.remembers, _follow(earlier.gain, gain, GAIN_RATE), gain)
+    return Metered(balance, _choose(settings.finds_gain, gain, settings.gain), ceiling)
