@@ -1,0 +1,12 @@
+"""The colour view's full-size passes. Each works row by row, so that its intermediates stay in the first-level cache."""
+
+from duolens.runtime.backends.kernels.color_view.align import compare, locate, rescale, shrink_mosaic, shrink_plane
+from duolens.runtime.backends.kernels.color_view.blend import blend_mosaic, blend_plane
+from duolens.runtime.backends.kernels.color_view.display import display, display_rgb
+from duolens.runtime.backends.kernels.color_view.gather import gather
+from duolens.runtime.backends.kernels.color_view.unpack import rgb_of_yuv, unpack, unpack_rgb
+
+COLOR_VIEW_KERNELS = (
+    *(unpack, unpack_rgb, rgb_of_yuv, rescale, shrink_mosaic, shrink_plane, blend_mosaic, blend_plane),
+    *(locate, compare, gather, display, display_rgb),
+)
