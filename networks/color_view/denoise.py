@@ -61,7 +61,9 @@ def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     luma, chroma, mono = soft.split([1, 2, 1], 1)
     luma = F.relu(luma) + 0.25
     tones = [chroma / luma, F.relu(mono).add(0.25).div(luma).log(), luma.log() - 1.5]
-    return Pyramid(eighth[:, :3], details, torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1))
+    return Pyramid(
+        eighth[:, :3], details, torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1)
+    )
 
 
 class Denoised(NamedTuple):

@@ -33,7 +33,15 @@ def _cut(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def display(
-    painted: Tensor, coarse: Tensor, means: Tensor, levels: Tensor, look: Tensor, matrix: Tensor, curve: Tensor, rows: Tensor, columns: Tensor
+    painted: Tensor,
+    coarse: Tensor,
+    means: Tensor,
+    levels: Tensor,
+    look: Tensor,
+    matrix: Tensor,
+    curve: Tensor,
+    rows: Tensor,
+    columns: Tensor,
 ) -> Tensor:
     """`rows` and `columns` are the picture's within the padded planes."""
     light, _ = from_cells(painted, coarse, means, Levels.unpack(levels))
@@ -41,8 +49,17 @@ def display(
 
 
 def display_rgb(
-    painted: Tensor, coarse: Tensor, means: Tensor, levels: Tensor, look: Tensor, matrix: Tensor, curve: Tensor, rows: Tensor, columns: Tensor,
-    frame: Tensor, table: Tensor,
+    painted: Tensor,
+    coarse: Tensor,
+    means: Tensor,
+    levels: Tensor,
+    look: Tensor,
+    matrix: Tensor,
+    curve: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    frame: Tensor,
+    table: Tensor,
 ) -> Tensor:
     """The same for a `frame` that came as RGB. Where that is clean, the denoiser asks for it to be kept."""
     light, keep = (_cut(planes, rows, columns) for planes in from_cells(painted, coarse, means, Levels.unpack(levels)))

@@ -42,15 +42,30 @@ SMALL_GRAPH: dict[str, Any] = {"one_thread": True, "small_nodes": True}
 
 
 def _stage(name: str) -> Callable[..., Graph]:
-    def graph(role: str, function: Callable[..., Any], inputs: dict[str, str], outputs: dict[str, str], network: nn.Module | None = None, **facts: Any) -> Graph:
-        return Graph(facts.pop("name", role), function, network, inputs=inputs, outputs=outputs, role=role, stage=name, **facts)
+    def graph(
+        role: str,
+        function: Callable[..., Any],
+        inputs: dict[str, str],
+        outputs: dict[str, str],
+        network: nn.Module | None = None,
+        **facts: Any,
+    ) -> Graph:
+        return Graph(
+            facts.pop("name", role), function, network, inputs=inputs, outputs=outputs, role=role, stage=name, **facts
+        )
 
     return graph
 
 
 def _unpack_graphs() -> list[Graph]:
     graph = _stage("unpack")
-    raw = {"frame": BYTES, "rows": "read_rows", "columns": "3 read_columns", "coding": str(len(Coding._fields)), "table": "codes"}
+    raw = {
+        "frame": BYTES,
+        "rows": "read_rows",
+        "columns": "3 read_columns",
+        "coding": str(len(Coding._fields)),
+        "table": "codes",
+    }
     rgb = {"frame": RGB_FRAME, "rows": "plane_rows", "columns": "plane_columns", "table": "steps"}
     yuv = {"frame": BYTES, "rows": "3 rows", "columns": "3 columns", "matrix": "3 4"}
     shrunk = {"plane": PLANE, "pitch": PITCH, "rows": "height", "columns": "width"}
@@ -69,9 +84,23 @@ def _meter_graphs(networks: ColorNetworks) -> list[Graph]:
     graph = _stage("meter")
     surveyed = {"color_small": working(3), "mono_small": MONO_SMALL, "color_noise": NOISE, "mono_noise": NOISE}
     surveyed |= {**LEFTS, "settings": SETTINGS, "earlier": METERED}
-    found = {"color": working(3), "mono": MONO_SMALL, "levels": LEVELS, "noises": NOISES, "faults": FAULTS, "metered": METERED}
+    found = {
+        "color": working(3),
+        "mono": MONO_SMALL,
+        "levels": LEVELS,
+        "noises": NOISES,
+        "faults": FAULTS,
+        "metered": METERED,
+    }
     return [
-        graph("measure_noise", stages.measure_noise, {"plane": PLANE, "kind": _vector(2)}, {"noise": NOISE}, networks.fusion.noise, **SMALL_GRAPH),
+        graph(
+            "measure_noise",
+            stages.measure_noise,
+            {"plane": PLANE, "kind": _vector(2)},
+            {"noise": NOISE},
+            networks.fusion.noise,
+            **SMALL_GRAPH,
+        ),
         graph("meter", stages.meter_frames, surveyed, found, networks.balancer, **SMALL_GRAPH),
     ]
 
@@ -82,8 +111,17 @@ def _memory_graphs(networks: ColorNetworks) -> list[Graph]:
     recalled = {**pair, "left": _halved(1), "offsets": _halved(2), "sums": _halved(8), "noise": NOISE, "pitch": PITCH}
     blended = {"now": PLANE, "past": PLANE, "motion": working(3), "terms": _vector(3), "pitch": PITCH}
     return [
-        graph("track", stages.track, {**pair, "noise": NOISE}, {"offsets": _halved(2), "levels": LEVELS}, **SMALL_GRAPH),
-        graph("recall", stages.recall, recalled, {"motion": _halved(3), "terms": _vector(3), "left": _halved(1)}, networks.memory, **SMALL_GRAPH),
+        graph(
+            "track", stages.track, {**pair, "noise": NOISE}, {"offsets": _halved(2), "levels": LEVELS}, **SMALL_GRAPH
+        ),
+        graph(
+            "recall",
+            stages.recall,
+            recalled,
+            {"motion": _halved(3), "terms": _vector(3), "left": _halved(1)},
+            networks.memory,
+            **SMALL_GRAPH,
+        ),
         graph("blend_mosaic", stages.blend_mosaic, blended, {"plane": PLANE}),
         graph("blend_plane", stages.blend_plane, blended, {"plane": PLANE}),
     ]
@@ -93,17 +131,48 @@ def _align_graphs(networks: ColorNetworks) -> list[Graph]:
     graph, fusion = _stage("align"), networks.fusion
     flow = {"flow": working(2), "confidence": _halved(1)}
     features = f"1 {fusion.inspector.planes} aligned_height/8 aligned_width/8"
-    compared = {"own": PLANE, "other": OTHER_PLANE, "offsets": working(2), "axes": "2 2", "levels": LEVELS, "pitch": PITCH}
-    located = {"flow": "1 2 aligned_height aligned_width", "into_mono": "1 2 aligned_height aligned_width", "to_aligned": working(2)}
+    compared = {
+        "own": PLANE,
+        "other": OTHER_PLANE,
+        "offsets": working(2),
+        "axes": "2 2",
+        "levels": LEVELS,
+        "pitch": PITCH,
+    }
+    located = {
+        "flow": "1 2 aligned_height aligned_width",
+        "into_mono": "1 2 aligned_height aligned_width",
+        "to_aligned": working(2),
+    }
     refined = {**flow, "sums": working(8), "color": working(3), "noises": NOISES, "levels": LEVELS, "pitch": PITCH}
     found = {**flow, "found": working(2), "features": f"1 {fusion.inspector.planes} height/8 width/8"}
-    judged = {"features": features, "found": working(2), "offsets": working(2), "far_offsets": working(2), "faults": FAULTS}
-    judged |= {"noises": NOISES, "levels": LEVELS, "metered": METERED, **LEFTS, "kinds": _vector(4), "settings": SETTINGS}
+    judged = {
+        "features": features,
+        "found": working(2),
+        "offsets": working(2),
+        "far_offsets": working(2),
+        "faults": FAULTS,
+    }
+    judged |= {
+        "noises": NOISES,
+        "levels": LEVELS,
+        "metered": METERED,
+        **LEFTS,
+        "kinds": _vector(4),
+        "settings": SETTINGS,
+    }
     judged |= {"pitch": PITCH, "rows": "map_rows", "columns": "map_columns"}
     brief = {"offsets": working(2), "maps": f"1 {MAPS} {MAP}", "conditions": _vector(CONDITIONS), "look": LOOK}
     brief |= {"checks": CHECKS, "shown": working(2)}
     return [
-        graph("search", stages.search, {"color": working(3), "mono": working(1), "reach": "reach"}, flow, fusion.search, small_nodes=True),
+        graph(
+            "search",
+            stages.search,
+            {"color": working(3), "mono": working(1), "reach": "reach"},
+            flow,
+            fusion.search,
+            small_nodes=True,
+        ),
         graph("locate", stages.locate, located, {"offsets": working(2)}),
         graph("compare", stages.compare, compared, {"sums": working(8)}),
         *(
@@ -115,7 +184,14 @@ def _align_graphs(networks: ColorNetworks) -> list[Graph]:
 
 
 def _picture_graphs(networks: ColorNetworks) -> list[Graph]:
-    gathered = {"color": PLANE, "mono": OTHER_PLANE, "offsets": working(2), "levels": LEVELS, "look": LOOK, "pitch": PITCH}
+    gathered = {
+        "color": PLANE,
+        "mono": OTHER_PLANE,
+        "offsets": working(2),
+        "levels": LEVELS,
+        "look": LOOK,
+        "pitch": PITCH,
+    }
     briefed = {"cells": CELLS, "means": MEANS, "maps": f"1 {MAPS} {MAP}", "conditions": _vector(CONDITIONS)}
     denoised = {"painted": PAINTED, "coarse": COARSE, "doubt": f"1 1 {MAP}"}
     shown = {"painted": PAINTED, "coarse": COARSE, "means": MEANS, "levels": LEVELS, "look": LOOK}
@@ -124,7 +200,9 @@ def _picture_graphs(networks: ColorNetworks) -> list[Graph]:
     graph = _stage("display")
     return [
         _stage("gather")("gather", stages.gather, gathered, {"cells": CELLS, "means": MEANS}),
-        _stage("denoise")("denoise", stages.denoise, briefed, denoised, networks.fusion.denoiser, path="color", halo=DENOISER_HALO),
+        _stage("denoise")(
+            "denoise", stages.denoise, briefed, denoised, networks.fusion.denoiser, path="color", halo=DENOISER_HALO
+        ),
         graph("display", display.display, shown, {"frame": RGB_FRAME}),
         graph("display_rgb", display.display_rgb, {**shown, "frame": RGB_FRAME, "table": "256"}, {"frame": RGB_FRAME}),
         graph("score", stages.score, scored, {"verdict": f"1 {2 + len(REASONS)}"}, **SMALL_GRAPH),

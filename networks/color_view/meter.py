@@ -101,7 +101,9 @@ def meter(balancer: Balancer, small: Tensor, has_color: Tensor, settings: Settin
     # Only a cast turns a blown highlight magenta. A stream keeps the level until a frame exceeds it.
     is_tinted = is_blown & (balance[:, ::2].amin(1, keepdim=True) > LEAST_CAST * balance[:, 1:2])
     still_holds = (settings.remembers > 0.5) & (earlier.ceiling < 1) & (SATURATION_SPREAD * peak < earlier.ceiling)
-    ceiling = _choose(settings.finds_ceiling, torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one)), one)
+    ceiling = _choose(
+        settings.finds_ceiling, torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one)), one
+    )
 
     # The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would.
     luma = (thumbnail * _choose(has_color, balance, one)).mean(1, keepdim=True) / ceiling

@@ -58,7 +58,9 @@ def sample(planes: Tensor, shifts: Tensor) -> Tensor:
 
 def sample_sharply(planes: Tensor, shifts: Tensor) -> Tensor:
     grid = _grid(planes, shifts)
-    cubic, linear = (F.grid_sample(planes, grid, mode, "border", align_corners=True) for mode in ("bicubic", "bilinear"))
+    cubic, linear = (
+        F.grid_sample(planes, grid, mode, "border", align_corners=True) for mode in ("bicubic", "bilinear")
+    )
     return cubic * (1 - BILINEAR_SHARE) + linear * BILINEAR_SHARE
 
 

@@ -55,7 +55,16 @@ def track(now: Tensor, past: Tensor, noise: Tensor) -> Outputs:
     return first_offsets(halve(now), halve(past), measured), own_levels(measured).pack()
 
 
-def recall(network: Memory, now: Tensor, past: Tensor, left: Tensor, offsets: Tensor, sums: Tensor, noise: Tensor, pitch: Tensor) -> Outputs:
+def recall(
+    network: Memory,
+    now: Tensor,
+    past: Tensor,
+    left: Tensor,
+    offsets: Tensor,
+    sums: Tensor,
+    noise: Tensor,
+    pitch: Tensor,
+) -> Outputs:
     return tuple(network(halve(now), halve(past), left, offsets, sums, Noise.unpack(noise), _pitches(pitch)))
 
 
@@ -68,8 +77,15 @@ def blend_plane(now: Tensor, past: Tensor, motion: Tensor, terms: Tensor, pitch:
 
 
 def meter_frames(
-    balancer: Balancer, color_small: Tensor, mono_small: Tensor, color_noise: Tensor, mono_noise: Tensor,
-    color_left: Tensor, mono_left: Tensor, settings: Tensor, earlier: Tensor,
+    balancer: Balancer,
+    color_small: Tensor,
+    mono_small: Tensor,
+    color_noise: Tensor,
+    mono_noise: Tensor,
+    color_left: Tensor,
+    mono_left: Tensor,
+    settings: Tensor,
+    earlier: Tensor,
 ) -> Outputs:
     """All that follows from the frames as wholes, and the views that alignment works on."""
     color, mono = Noise.unpack(color_noise), Noise.unpack(mono_noise)
@@ -106,16 +122,38 @@ def _both(noises: Tensor) -> tuple[Noise, Noise]:
     return Noise.unpack(color), Noise.unpack(mono)
 
 
-def refine(network: Refiner, flow: Tensor, confidence: Tensor, sums: Tensor, color: Tensor, noises: Tensor, levels: Tensor, pitch: Tensor) -> Outputs:
+def refine(
+    network: Refiner,
+    flow: Tensor,
+    confidence: Tensor,
+    sums: Tensor,
+    color: Tensor,
+    noises: Tensor,
+    levels: Tensor,
+    pitch: Tensor,
+) -> Outputs:
     conditions = align_conditions(*_both(noises), Levels.unpack(levels), _pitches(pitch))
     flow, trust, features = network(flow, confidence, sums, color, conditions, _pitches(pitch))
     return flow, halve(torch.sigmoid(trust)), torch.cat([flow[:, :1], trust], 1), features
 
 
 def judge(
-    inspector: Inspector, features: Tensor, found: Tensor, offsets: Tensor, far_offsets: Tensor, faults: Tensor,
-    noises: Tensor, levels: Tensor, metered: Tensor, color_left: Tensor, mono_left: Tensor, kinds: Tensor,
-    settings: Tensor, pitch: Tensor, rows: Tensor, columns: Tensor,
+    inspector: Inspector,
+    features: Tensor,
+    found: Tensor,
+    offsets: Tensor,
+    far_offsets: Tensor,
+    faults: Tensor,
+    noises: Tensor,
+    levels: Tensor,
+    metered: Tensor,
+    color_left: Tensor,
+    mono_left: Tensor,
+    kinds: Tensor,
+    settings: Tensor,
+    pitch: Tensor,
+    rows: Tensor,
+    columns: Tensor,
 ) -> Outputs:
     """Decides which cameras make the picture, and briefs the denoiser. `far_offsets` are those of zero disparity."""
     disparity, logits = found.split(1, 1)
@@ -132,13 +170,22 @@ def judge(
     conditions = denoise_conditions(*_both(noises), Levels.unpack(levels), kind, own_left, uses_mono)
     look = torch.cat(Look(measured.ceiling, measured.gain, is_gray, uses_mono), 1)
     shown = torch.cat([disparity * (2 * _pitches(pitch)), trust], 1) * uses_mono
-    return torch.where(is_gray > 0.5, far_offsets, offsets), maps, conditions, look, torch.cat([_mean(trust), checks], 1), shown
+    return (
+        torch.where(is_gray > 0.5, far_offsets, offsets),
+        maps,
+        conditions,
+        look,
+        torch.cat([_mean(trust), checks], 1),
+        shown,
+    )
 
 
 def gather(color: Tensor, mono: Tensor, offsets: Tensor, levels: Tensor, look: Tensor, pitch: Tensor) -> Outputs:
     chosen = Look(*look.split(1, 1))
     moved = passes.warp_by_quads(mono, offsets, pitch.shape[0], color)
-    return passes.to_cells(torch.where(chosen.is_gray > 0.5, moved, color), moved * chosen.uses_mono, Levels.unpack(levels))
+    return passes.to_cells(
+        torch.where(chosen.is_gray > 0.5, moved, color), moved * chosen.uses_mono, Levels.unpack(levels)
+    )
 
 
 def denoise(network: nn.Module, cells: Tensor, means: Tensor, maps: Tensor, conditions: Tensor) -> Outputs:

@@ -12,11 +12,17 @@ from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Refined
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.denoise import pyramid
-from duolens.networks.color_view.fusion import ColorFusion, align_conditions, denoise_conditions, denoise_maps, on_map, working_view
+from duolens.networks.color_view.fusion import (
+    ColorFusion,
+    align_conditions,
+    denoise_conditions,
+    denoise_maps,
+    on_map,
+    working_view,
+)
 from duolens.networks.color_view.noise import Noise, sample_patches
 from duolens.training.color_view.shots import Shots
 from duolens.runtime.model.color_view import working_length
-
 
 
 class Layout(NamedTuple):
@@ -74,7 +80,9 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
     mono = passes.warp_by_quads(shots.mono.plane, layout.offsets(flow), pitch, shots.color.plane)
     cells, means = passes.to_cells(shots.color.plane, mono * uses_mono, levels)
     trust = layout.turn(torch.sigmoid(steps[-1].trust))
-    maps = denoise_maps(on_map(trust, pitch, shots.color.noise_left.shape[2:]), shots.color.noise_left, shots.mono.noise_left, uses_mono)
+    maps = denoise_maps(
+        on_map(trust, pitch, shots.color.noise_left.shape[2:]), shots.color.noise_left, shots.mono.noise_left, uses_mono
+    )
     told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
     painted, coarse, doubt = network.denoiser(cells, pyramid(means, maps), told)
     light, keep = passes.from_cells(painted, coarse, means, levels)

@@ -6,7 +6,22 @@ import cv2
 import numpy as np
 
 from duolens.runtime.backends.kernels.color_view.rows import (
-    BLUE, GREEN, HALF, KNEE, MONO, ONE, QUARTER, RED, SCALE, TWO, ZERO, Array, encode, enlarged_row, pool_row, row_cache,
+    BLUE,
+    GREEN,
+    HALF,
+    KNEE,
+    MONO,
+    ONE,
+    QUARTER,
+    RED,
+    SCALE,
+    TWO,
+    ZERO,
+    Array,
+    encode,
+    enlarged_row,
+    pool_row,
+    row_cache,
 )
 from duolens.runtime.workers import Workers, kernel
 
@@ -41,7 +56,9 @@ def _shrink(first: int, last: int, plane: Array, pitch: int, quads: Array, small
             pool_row(sums[color], width, pitch, small[color, y])
 
 
-def shrink_mosaic(workers: Workers, plane: Array, pitch: Array, rows: Array, columns: Array, quads: Array, small: Array) -> None:
+def shrink_mosaic(
+    workers: Workers, plane: Array, pitch: Array, rows: Array, columns: Array, quads: Array, small: Array
+) -> None:
     workers.run(_shrink, len(rows), plane[0, 0], len(pitch), quads[0, 0], small[0])
 
 
@@ -106,16 +123,28 @@ def _add_sums(own: Array, above: Array, middle: Array, below: Array, axes: Array
         total = sums[plane]
         for x in range(len(own)):
             total[x] += values[x]
-    for plane, first, second in ((3, errors, alongs), (4, errors, acrosses), (5, alongs, alongs), (6, acrosses, acrosses), (7, errors, errors)):
+    for plane, first, second in (
+        (3, errors, alongs),
+        (4, errors, acrosses),
+        (5, alongs, alongs),
+        (6, acrosses, acrosses),
+        (7, errors, errors),
+    ):
         total = sums[plane]
         for x in range(len(own)):
             total[x] += first[x] * second[x]
 
 
 @kernel
-def _compare(first: int, last: int, own: Array, other: Array, offsets: Array, axes: Array, levels: Array, pitch: int, out: Array) -> None:
+def _compare(
+    first: int, last: int, own: Array, other: Array, offsets: Array, axes: Array, levels: Array, pitch: int, out: Array
+) -> None:
     height, width = own.shape
-    cache, moves, scratch = row_cache(offsets, pitch), np.empty((2, width), np.float32), np.empty((3, width), np.float32)
+    cache, moves, scratch = (
+        row_cache(offsets, pitch),
+        np.empty((2, width), np.float32),
+        np.empty((3, width), np.float32),
+    )
     window, sums = np.empty((3, width + 2), np.float32), np.empty((SUMS + 3, out.shape[2] * pitch + 1), np.float32)
     scale, knee, gain = levels[SCALE], levels[KNEE], levels[MONO]
     next_row = max(min(first * pitch, height - 1) - 1, 0)
@@ -138,5 +167,7 @@ def _compare(first: int, last: int, own: Array, other: Array, offsets: Array, ax
             pool_row(sums[plane], width, pitch, out[plane, y])
 
 
-def compare(workers: Workers, own: Array, other: Array, offsets: Array, axes: Array, levels: Array, pitch: Array, out: Array) -> None:
+def compare(
+    workers: Workers, own: Array, other: Array, offsets: Array, axes: Array, levels: Array, pitch: Array, out: Array
+) -> None:
     workers.run(_compare, out.shape[2], own[0, 0], other[0, 0], offsets[0], axes, levels.ravel(), len(pitch), out[0])

@@ -7,7 +7,15 @@ from functools import lru_cache
 import numpy as np
 
 from duolens.runtime.backends.kernels.color_view.rows import (
-    HALF, KNEE, ONE, QUARTER, SCALE, ZERO, Array, enlarged_row, row_cache,
+    HALF,
+    KNEE,
+    ONE,
+    QUARTER,
+    SCALE,
+    ZERO,
+    Array,
+    enlarged_row,
+    row_cache,
 )
 from duolens.runtime.model.color_view import CELL, SHOULDER, Look
 from duolens.runtime.pixels.curves import Curve
@@ -25,7 +33,9 @@ NO_FRAME, NO_TABLE = frozen(np.empty((0, 0), np.uint8)), np.empty(0, np.float32)
 def _curve_terms(curve: Curve) -> Array:
     """The toe's slope and end, and the rest as a polynomial in the root of the light: within a tenth of a step."""
     roots = np.linspace(curve.knee**0.5, 1, 256)
-    return np.array([255 * curve.toe_slope, curve.knee, *np.polyfit(roots, 255 * curve.encode(roots**2), DEGREE)], np.float32)
+    return np.array(
+        [255 * curve.toe_slope, curve.knee, *np.polyfit(roots, 255 * curve.encode(roots**2), DEGREE)], np.float32
+    )
 
 
 @kernel
@@ -65,7 +75,9 @@ def _repeat(values: Array, plus: float, out: Array) -> None:
 
 
 @kernel
-def _light_row(painted: Array, y: int, near: Array, far: Array, slopes: Array, levels: Array, detail: Array, out: Array) -> None:
+def _light_row(
+    painted: Array, y: int, near: Array, far: Array, slopes: Array, levels: Array, detail: Array, out: Array
+) -> None:
     """Linear R, G and B of pixel row `y`, between its `near` and `far` rows of quads."""
     cell, plane = y // CELL, y % CELL * CELL
     a, b, c, d = painted[plane, cell], painted[plane + 1, cell], painted[plane + 2, cell], painted[plane + 3, cell]
@@ -122,8 +134,19 @@ def _to_bytes(light: Array, left: int, curve: Array, out: Array) -> None:
 
 @kernel
 def _display(
-    first: int, last: int, painted: Array, coarse: Array, means: Array, levels: Array, look: tuple[float, float, bool],
-    matrix: Array, curve: Array, corner: tuple[int, int], frame: Array, table: Array, out: Array,
+    first: int,
+    last: int,
+    painted: Array,
+    coarse: Array,
+    means: Array,
+    levels: Array,
+    look: tuple[float, float, bool],
+    matrix: Array,
+    curve: Array,
+    corner: tuple[int, int],
+    frame: Array,
+    table: Array,
+    out: Array,
 ) -> None:
     (ceiling, gain, is_graded), (top, left), (height, width) = look, corner, painted.shape[1:]
     cache, coarse_rows = row_cache(coarse, 2), np.empty((2, len(coarse), width), np.float32)
@@ -158,8 +181,19 @@ def display(workers: Workers, *arrays: Array) -> None:
 
 
 def display_rgb(
-    workers: Workers, painted: Array, coarse: Array, means: Array, levels: Array, look: Array, matrix: Array, curve: Array,
-    rows: Array, columns: Array, frame: Array, table: Array, out: Array,
+    workers: Workers,
+    painted: Array,
+    coarse: Array,
+    means: Array,
+    levels: Array,
+    look: Array,
+    matrix: Array,
+    curve: Array,
+    rows: Array,
+    columns: Array,
+    frame: Array,
+    table: Array,
+    out: Array,
 ) -> None:
     chosen = Look(*look.ravel().tolist())
     if chosen.is_gray > 0.5:

@@ -5,7 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from duolens.runtime.backends.kernels.color_view.rows import (
-    BLUE, GREEN, HALF, KNEE, MONO, QUARTER, RED, SCALE, TWO, Array, encode, enlarged_row, row_cache,
+    BLUE,
+    GREEN,
+    HALF,
+    KNEE,
+    MONO,
+    QUARTER,
+    RED,
+    SCALE,
+    TWO,
+    Array,
+    encode,
+    enlarged_row,
+    row_cache,
 )
 from duolens.runtime.backends.kernels.color_view.sharp import sample_quads
 from duolens.runtime.model.color_view import Look
@@ -15,7 +27,9 @@ SITES = 4
 
 
 @kernel
-def _write_site(values: Array, gain: float, levels: Array, padded: Array, even: Array, odd: Array, total: Array) -> None:
+def _write_site(
+    values: Array, gain: float, levels: Array, padded: Array, even: Array, odd: Array, total: Array
+) -> None:
     """One site's row in the curve, as the cells' even and odd columns. Both add to the cells' `total`."""
     scale, knee, inner = levels[SCALE], levels[KNEE], padded[1:]
     for x in range(len(values)):
@@ -29,8 +43,17 @@ def _write_site(values: Array, gain: float, levels: Array, padded: Array, even: 
 
 @kernel
 def _gather(
-    first: int, last: int, color: Array, mono: Array, offsets: Array, levels: Array, is_gray: bool, uses_mono: bool, pitch: int,
-    cells: Array, means: Array,
+    first: int,
+    last: int,
+    color: Array,
+    mono: Array,
+    offsets: Array,
+    levels: Array,
+    is_gray: bool,
+    uses_mono: bool,
+    pitch: int,
+    cells: Array,
+    means: Array,
 ) -> None:
     height, width = color.shape[0] // 2, color.shape[1] // 2
     cache, moves = row_cache(offsets, pitch), np.empty((2, width), np.float32)
@@ -50,16 +73,32 @@ def _gather(
                     even[x], odd[x] = source[2 * x], source[2 * x + 1]
             for site in range(SITES):
                 plane, values = 4 * site + 2 * half, moved[site] if is_gray else own[site]
-                _write_site(values, gains[site], levels, padded, cells[plane, y], cells[plane + 1, y], totals[(site + 1) // 2])
+                _write_site(
+                    values, gains[site], levels, padded, cells[plane, y], cells[plane + 1, y], totals[(site + 1) // 2]
+                )
                 plane += 4 * SITES
                 _write_site(moved[site], mono_gain, levels, padded, cells[plane, y], cells[plane + 1, y], totals[3])
         for x in range(cells.shape[2]):
             red, green, blue = totals[0, x] * QUARTER, totals[1, x] * QUARTER * HALF, totals[2, x] * QUARTER
-            means[0, y, x], means[1, y, x], means[2, y, x] = (red + TWO * green + blue) * QUARTER, red - green, blue - green
+            means[0, y, x], means[1, y, x], means[2, y, x] = (
+                (red + TWO * green + blue) * QUARTER,
+                red - green,
+                blue - green,
+            )
             means[3, y, x] = totals[3, x] * QUARTER * QUARTER
 
 
-def gather(workers: Workers, color: Array, mono: Array, offsets: Array, levels: Array, look: Array, pitch: Array, cells: Array, means: Array) -> None:
+def gather(
+    workers: Workers,
+    color: Array,
+    mono: Array,
+    offsets: Array,
+    levels: Array,
+    look: Array,
+    pitch: Array,
+    cells: Array,
+    means: Array,
+) -> None:
     chosen = Look(*look.ravel().tolist())
     planes, flags = (color[0, 0], mono[0, 0], offsets[0]), (chosen.is_gray > 0.5, chosen.uses_mono > 0.5)
     workers.run(_gather, cells.shape[2], *planes, levels.ravel(), *flags, len(pitch), cells[0], means[0])

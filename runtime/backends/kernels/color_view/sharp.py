@@ -106,7 +106,11 @@ def sample_quads(plane: Array, is_mosaic: bool, y: int, offsets: Array, pitch: i
         at_x, at_y = np.float32(x) * unit + offsets[0, x] * reach, np.float32(y) * unit + offsets[1, x] * reach
         if 1 <= at_x < last_left and 1 <= at_y < last_top:
             left, top = np.int32(at_x), np.int32(at_y)
-            corner, across, down = step * ((top - 1) * width + left - 1), at_x - np.float32(left), at_y - np.float32(top)
+            corner, across, down = (
+                step * ((top - 1) * width + left - 1),
+                at_x - np.float32(left),
+                at_y - np.float32(top),
+            )
             if is_mosaic:
                 values = _mosaic_quad(plane, corner, width, across, down)
             else:

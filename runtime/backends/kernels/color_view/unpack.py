@@ -58,7 +58,9 @@ def _mend(window: Array, middle: int, out: Array) -> None:
 
 
 @kernel
-def _unpack(first: int, last: int, frame: Array, rows: Array, columns: Array, terms: Array, table: Array, out: Array) -> None:
+def _unpack(
+    first: int, last: int, frame: Array, rows: Array, columns: Array, terms: Array, table: Array, out: Array
+) -> None:
     low_bits, shift, largest = int(terms[0]), np.int32(terms[1]), np.int32(terms[2])
     black, scale, has_curve = terms[3], terms[4], terms[5] > 0
     run = _even_run(columns[0], 1 + low_bits // 8) if low_bits % 8 == 0 else (0, 0)
@@ -77,7 +79,9 @@ def _unpack(first: int, last: int, frame: Array, rows: Array, columns: Array, te
             _mend(window, y - HOT_REACH, out[y - 2 * HOT_REACH])
 
 
-def unpack(workers: Workers, frame: Array, rows: Array, columns: Array, coding: Array, table: Array, out: Array) -> None:
+def unpack(
+    workers: Workers, frame: Array, rows: Array, columns: Array, coding: Array, table: Array, out: Array
+) -> None:
     given = Coding(*coding)
     terms = np.array([round(math.log2(given.low_span)), round(-math.log2(given.shift_factor)), *given[2:]], np.float32)
     places = columns.astype(np.uint32)
@@ -157,4 +161,6 @@ def _rgb_of_yuv(first: int, last: int, frame: Array, rows: Array, columns: Array
 
 
 def rgb_of_yuv(workers: Workers, frame: Array, rows: Array, columns: Array, matrix: Array, out: Array) -> None:
-    workers.run(_rgb_of_yuv, len(out), frozen(frame), rows, columns.astype(np.uint32), matrix, out.reshape(len(out), -1))
+    workers.run(
+        _rgb_of_yuv, len(out), frozen(frame), rows, columns.astype(np.uint32), matrix, out.reshape(len(out), -1)
+    )
