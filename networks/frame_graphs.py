@@ -29,6 +29,7 @@ def frame_graphs() -> list[Graph]:
             inputs={**frame, "rows": "height", "columns": "width"},  # two numbers, as lengths
             outputs={"frame": "uint8 height width 3"},
         ),
+        Graph("rgba", _rgba, inputs=frame, outputs={"frame": "uint8 rows columns 4"}, stage="encode"),
         Graph("swap", _swap, inputs=frame, outputs=frame, stage="encode"),
         Graph(
             "nv12", _nv12, inputs={**frame, "matrix": "3 4"}, outputs={"frame": "uint8 lines columns"}, stage="encode"
@@ -54,6 +55,10 @@ def _grade_frame(frame: Tensor, matrix: Tensor, curve: Tensor) -> Tensor:
 
 def _resize(frame: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return to_frame(F.interpolate(to_planes(frame), [rows.shape[0], columns.shape[0]], mode="bilinear"))
+
+
+def _rgba(frame: Tensor) -> Tensor:
+    return to_bytes(F.pad(frame.float(), (0, 1), value=255.0))
 
 
 def _swap(frame: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A model: the four stages and the fallback, built from an architecture."""
+"""A model: the networks of each view and the demosaicker, built from an architecture."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import nn
 
+from duolens.networks.color_view.fusion import FAST, QUALITY, ColorArchitecture
+from duolens.networks.color_view.view import ColorNetworks
 from duolens.networks.demosaic import QuadDemosaic
 from duolens.networks.frame_graphs import frame_graphs
 from duolens.networks.graph import GRAY_FRAME, Graph, frame_graph
@@ -35,13 +37,16 @@ class Architecture:
     demosaic_blocks: Width = 0
     fallback_width: Width = 32
     demosaics_thoroughly: bool = False
+    color_view: ColorArchitecture | None = None
 
     @property
     def demosaics_first(self) -> bool:
         return self.family == "paper"
 
 
-_FAST = Architecture("banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2)
+_FAST = Architecture(
+    "banded", Sizing(256 * 160, 1, 8), fusion_width=16, demosaic_width=32, demosaic_blocks=2, color_view=FAST
+)
 ARCHITECTURES = {
     "fast": _FAST,
     "quality": replace(
@@ -52,6 +57,7 @@ ARCHITECTURES = {
         demosaic_width=48,
         demosaic_blocks=5,
         demosaics_thoroughly=True,
+        color_view=QUALITY,
     ),
     "paper": Architecture("paper", Sizing(100_000, 5, 16)),
 }
@@ -79,6 +85,7 @@ class Model(nn.Module):
             self.upsample = Paint()
             self.gate = Gate(self.fusion.evidence_planes, self.fusion.cues)
         self.fallback = Fallback(architecture.fallback_width)
+        self.color_view = ColorNetworks(architecture.color_view) if architecture.color_view else None
 
     def graphs(self) -> list[Graph]:
         return [
@@ -90,9 +97,11 @@ class Model(nn.Module):
             *shrink_graphs(self.architecture.sizing.multiple, mosaics=not self.architecture.demosaics_first),
             *frame_graphs(),
             prior_graph(),
+            *(self.color_view.graphs() if self.color_view else ()),
         ]
 
     @property
     def spec(self) -> Spec:
         mono_view = MonoView(self.architecture.sizing, self.gate.reasons, self.architecture.demosaics_first)
-        return Spec(tuple(graph.spec for graph in self.graphs()), mono_view)
+        color_view = self.color_view.view if self.color_view else None
+        return Spec(tuple(graph.spec for graph in self.graphs()), mono_view, color_view)

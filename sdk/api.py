@@ -16,6 +16,7 @@ from duolens.runtime.pixels.mistakes import check_mosaic, check_pair
 from duolens.runtime.pixels.parallax import side_from_parallax
 from duolens.runtime.rig import rig_file
 from duolens.runtime.rig.rig import Rig
+from duolens.runtime.views.controls import Exposure
 from duolens.weights import ModelLike, find_weights
 
 
@@ -23,7 +24,9 @@ class Pipeline(pipeline.Pipeline):
     """Fuses the frames of one rig. It may be called from any thread; close it, or use it in a `with` block.
 
     `model` is "fast", "quality", "paper", or the path of a bundle or checkpoint. `backend` is "auto", "onnxruntime",
-    "tensorrt" or "torch". With `gate=False` every frame is fused. `output_format` is "RGB24", "BGR24" or "NV12".
+    "tensorrt" or "torch". `view` is "color" or "mono", by default the first that the model has. `exposure` is in stops,
+    or "auto". `maps` adds the disparity and the trust to each result. With `gate=False` every frame is fused.
+    `output_format` is "RGB24", "BGR24", "RGBA32" or "NV12".
     """
 
     def __init__(
@@ -32,11 +35,24 @@ class Pipeline(pipeline.Pipeline):
         model: ModelLike = "fast",
         backend: str = "auto",
         *,
+        view: str | None = None,
+        exposure: Exposure = 0,
+        maps: bool = False,
         threads: int | None = None,
         gate: bool = True,
         output_format: str = "RGB24",
     ) -> None:
-        super().__init__(rig, find_weights(model), backend, threads=threads, gate=gate, output_format=output_format)
+        super().__init__(
+            rig,
+            find_weights(model),
+            backend,
+            view=view,
+            exposure=exposure,
+            maps=maps,
+            threads=threads,
+            gate=gate,
+            output_format=output_format,
+        )
 
 
 def rig_fields(rig: Rig | str | Path | None, **overrides: Any) -> dict[str, Any]:
@@ -81,6 +97,9 @@ def fuse(
     *,
     rig: Rig | str | Path | None = None,
     backend: str = "auto",
+    view: str | None = None,
+    exposure: Exposure = 0,
+    maps: bool = False,
     threads: int | None = None,
     gate: bool = True,
     output_format: str = "RGB24",
@@ -89,6 +108,7 @@ def fuse(
     """Fuse one pair of arrays or files. Other keywords are `Rig`'s fields; sizes and the side are worked out."""
     frames = load_frame(mono, "mono"), load_frame(color, "color")
     options: dict[str, Any] = {"backend": backend, "threads": threads, "gate": gate, "output_format": output_format}
+    options |= {"view": view, "exposure": exposure, "maps": maps}
     with open_for(frames[0], frames[1], rig_fields(rig, **fields), model=model, **options) as opened:
         return opened.process(frames[0].data, frames[1].data)
 

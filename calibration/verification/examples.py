@@ -77,6 +77,9 @@ def _shots(size: Size) -> Iterator[tuple[Rig, np.ndarray, np.ndarray, str]]:
     rig = Rig(width - 1, height - 1, "RGB24", color_width=width * 3 // 4, color_height=height * 3 // 4)
     color = cv2.resize(right, (rig.color.width, rig.color.height))
     yield rig, cv2.cvtColor(left[1:, 1:], cv2.COLOR_RGB2GRAY), color, "BGR24"
+    luma, chroma = cv2.cvtColor(right, cv2.COLOR_RGB2GRAY), cv2.resize(right, (width // 2, height // 2))[..., ::2]
+    words = cv2.cvtColor(left, cv2.COLOR_RGB2GRAY).astype(np.uint16) * 4
+    yield Rig(width, height, "NV12", "Y10"), words, np.vstack([luma, chroma.reshape(-1, width)]), "RGBA32"
 
 
 def _scene(height: int, width: int) -> np.ndarray:

@@ -9,9 +9,11 @@ from torch import nn
 
 from duolens.networks.color_view import display, samples, stages
 from duolens.networks.color_view.denoise import CELL_PLANES, CONDITIONS, MAPS
+from duolens.networks.color_view.fusion import ColorFusion
 from duolens.networks.color_view.gate import REASONS
+from duolens.networks.color_view.memory import Memory
+from duolens.networks.color_view.meter import Balancer
 from duolens.networks.color_view.passes import COARSE_PLANES, PAINTED_PLANES
-from duolens.networks.color_view.view import ColorNetworks
 from duolens.networks.graph import RGB_FRAME, Graph, working
 from duolens.runtime.model.color_view import Coding, Look, Settings
 
@@ -80,7 +82,7 @@ def _unpack_graphs() -> list[Graph]:
     ]
 
 
-def _meter_graphs(networks: ColorNetworks) -> list[Graph]:
+def _meter_graphs(fusion: ColorFusion, balancer: Balancer) -> list[Graph]:
     graph = _stage("meter")
     surveyed = {"color_small": working(3), "mono_small": MONO_SMALL, "color_noise": NOISE, "mono_noise": NOISE}
     surveyed |= {**LEFTS, "settings": SETTINGS, "earlier": METERED}
@@ -98,14 +100,14 @@ def _meter_graphs(networks: ColorNetworks) -> list[Graph]:
             stages.measure_noise,
             {"plane": PLANE, "kind": _vector(2)},
             {"noise": NOISE},
-            networks.fusion.noise,
+            fusion.noise,
             **SMALL_GRAPH,
         ),
-        graph("meter", stages.meter_frames, surveyed, found, networks.balancer, **SMALL_GRAPH),
+        graph("meter", stages.meter_frames, surveyed, found, balancer, **SMALL_GRAPH),
     ]
 
 
-def _memory_graphs(networks: ColorNetworks) -> list[Graph]:
+def _memory_graphs(memory: Memory) -> list[Graph]:
     graph = _stage("remember")
     pair = {"now": SMALL, "past": SMALL}
     recalled = {**pair, "left": _halved(1), "offsets": _halved(2), "sums": _halved(8), "noise": NOISE, "pitch": PITCH}
@@ -119,7 +121,7 @@ def _memory_graphs(networks: ColorNetworks) -> list[Graph]:
             stages.recall,
             recalled,
             {"motion": _halved(3), "terms": _vector(3), "left": _halved(1)},
-            networks.memory,
+            memory,
             **SMALL_GRAPH,
         ),
         graph("blend_mosaic", stages.blend_mosaic, blended, {"plane": PLANE}),
@@ -127,8 +129,8 @@ def _memory_graphs(networks: ColorNetworks) -> list[Graph]:
     ]
 
 
-def _align_graphs(networks: ColorNetworks) -> list[Graph]:
-    graph, fusion = _stage("align"), networks.fusion
+def _align_graphs(fusion: ColorFusion) -> list[Graph]:
+    graph = _stage("align")
     flow = {"flow": working(2), "confidence": _halved(1)}
     features = f"1 {fusion.inspector.planes} aligned_height/8 aligned_width/8"
     compared = {
@@ -183,7 +185,7 @@ def _align_graphs(networks: ColorNetworks) -> list[Graph]:
     ]
 
 
-def _picture_graphs(networks: ColorNetworks) -> list[Graph]:
+def _picture_graphs(fusion: ColorFusion) -> list[Graph]:
     gathered = {
         "color": PLANE,
         "mono": OTHER_PLANE,
@@ -201,7 +203,7 @@ def _picture_graphs(networks: ColorNetworks) -> list[Graph]:
     return [
         _stage("gather")("gather", stages.gather, gathered, {"cells": CELLS, "means": MEANS}),
         _stage("denoise")(
-            "denoise", stages.denoise, briefed, denoised, networks.fusion.denoiser, path="color", halo=DENOISER_HALO
+            "denoise", stages.denoise, briefed, denoised, fusion.denoiser, path="color", halo=DENOISER_HALO
         ),
         graph("display", display.display, shown, {"frame": RGB_FRAME}),
         graph("display_rgb", display.display_rgb, {**shown, "frame": RGB_FRAME, "table": "256"}, {"frame": RGB_FRAME}),
@@ -209,6 +211,11 @@ def _picture_graphs(networks: ColorNetworks) -> list[Graph]:
     ]
 
 
-def color_view_graphs(networks: ColorNetworks) -> list[Graph]:
-    groups = _meter_graphs, _memory_graphs, _align_graphs, _picture_graphs
-    return [*_unpack_graphs(), *(graph for group in groups for graph in group(networks))]
+def color_view_graphs(fusion: ColorFusion, memory: Memory, balancer: Balancer) -> list[Graph]:
+    return [
+        *_unpack_graphs(),
+        *_meter_graphs(fusion, balancer),
+        *_memory_graphs(memory),
+        *_align_graphs(fusion),
+        *_picture_graphs(fusion),
+    ]

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.layers import halve, positions
-from duolens.runtime.model.color_view import BILINEAR_SHARE, CELL, CERTAIN_CHANGE, LIKELY_CHANGE
+from duolens.runtime.model.color_view import BILINEAR_SHARE, CELL, CERTAIN_CHANGE, LIKELY_CHANGE, SOFT_BLACK
 
 
 class Painted(NamedTuple):
@@ -131,7 +131,7 @@ def from_cells(painted: Tensor, coarse: Tensor, means: Tensor, levels: Levels) -
     slopes = torch.cat([cells.slopes[:, :1] + 1, torch.ones_like(green), cells.slopes[:, 1:] + 1], 1)
     slopes, keep = (F.interpolate(planes, scale_factor=float(CELL)) for planes in (slopes, keep))
     values = F.interpolate(quads, scale_factor=2.0, mode="bilinear") + slopes * F.pixel_shuffle(cells.detail, CELL)
-    return levels.decode(values), keep
+    return levels.decode((values + (values.square() + SOFT_BLACK).sqrt()) / 2), keep
 
 
 def blend(now: Tensor, past: Tensor, motion: Tensor, pitch: int, terms: Tensor, *, is_mosaic: bool) -> Tensor:

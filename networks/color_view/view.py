@@ -5,8 +5,13 @@ from __future__ import annotations
 from torch import nn
 
 from duolens.networks.color_view.fusion import ColorArchitecture, ColorFusion
+from duolens.networks.color_view.gate import REASONS
+from duolens.networks.color_view.graphs import color_view_graphs
 from duolens.networks.color_view.memory import Memory
 from duolens.networks.color_view.meter import Balancer
+from duolens.networks.graph import Graph
+from duolens.runtime.model.color_view import WORKING_MULTIPLE
+from duolens.runtime.model.spec import ColorView, Sizing
 
 
 class ColorNetworks(nn.Module):
@@ -17,3 +22,7 @@ class ColorNetworks(nn.Module):
         self.fusion = ColorFusion(architecture)
         self.memory = Memory()
         self.balancer = Balancer()
+        self.view = ColorView(Sizing(architecture.working_pixels, 1, WORKING_MULTIPLE), REASONS)
+
+    def graphs(self) -> list[Graph]:
+        return color_view_graphs(self.fusion, self.memory, self.balancer)

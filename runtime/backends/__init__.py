@@ -40,6 +40,12 @@ class Slot(Protocol):
     def run(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Fill ports from `inputs`, run, and fill `outputs`. Inputs stay in place for the programs that follow."""
 
+    def follow(self, earlier: Any) -> None:
+        """Take the plan's carried buffers from the slot of the frame before, which may be this one.
+
+        `earlier` may still be reading them, but must not write them until this slot's next run is over.
+        """
+
     def close(self) -> None: ...
 
 

@@ -18,6 +18,7 @@ from duolens.runtime.workers import Workers
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": 0})  # TF32 cannot hold an image or a coordinate
 _CPU = "CPUExecutionProvider"
 CPU_TILE_SIDE = 384
+LEAST_SHARED = 256  # values; a carried buffer this large is read where the other slot has it
 
 
 def open_session(
@@ -65,8 +66,10 @@ create = OnnxRuntime
 class _Slot:
     def __init__(self, backend: OnnxRuntime, plan: Plan, threads: int) -> None:
         self._backend, self._plan, self._workers = backend, plan, Workers(threads)
-        scratch = plan.buffers.keys() - plan.ports - plan.constants.keys()
-        self._arrays = {name: np.empty(*plan.buffers[name]) for name in scratch} | plan.constants
+        # Zeros cost no memory until they are written, so a buffer that no program in use needs is free.
+        self._arrays = {name: np.zeros(*buffer) for name, buffer in plan.buffers.items()} | plan.constants
+        self._carried = {name: self._arrays[name] for name in plan.carried}
+        self._movable = plan.ports | plan.carried.keys()
         self._sessions: dict[tuple[str, tuple[Shape, ...], int], ort.InferenceSession] = {}
         self._bindings: dict[tuple[Run, int], tuple[ort.InferenceSession, ort.IOBinding]] = {}
 
@@ -89,10 +92,18 @@ class _Slot:
                 bands = len(arrays[step.outputs[0]]) if splits else 1
                 self._workers.run(self._run_bands, bands, bands, step, arrays)
 
+    def follow(self, earlier: _Slot) -> None:
+        for name, source in self._plan.carried.items():
+            values = earlier._arrays[source]
+            if earlier is self or values.size < LEAST_SHARED:
+                np.copyto(self._carried[name], values)
+                values = self._carried[name]
+            self._arrays[name] = values
+
     def _run_bands(self, first: int, last: int, bands: int, step: Run, arrays: Mapping[str, np.ndarray]) -> None:
         names = step.inputs + step.outputs
-        # Ports move between calls, and a GPU's binding holds a copy of its input.
-        bindings_last = self._backend.on_cpu and self._plan.ports.isdisjoint(names)
+        # Ports and carried buffers move between calls, and a GPU's binding holds a copy of its input.
+        bindings_last = self._backend.on_cpu and self._movable.isdisjoint(names)
         cut = self._plan.banded if bands > 1 else ()
         for band in range(first, last):
             try:
@@ -128,3 +139,4 @@ class _Slot:
         self._bindings.clear()
         self._sessions.clear()
         self._arrays.clear()
+        self._carried.clear()

@@ -60,6 +60,10 @@ class _Slot:
         for name, array in outputs.items():
             np.copyto(array, self._tensors[name].numpy())
 
+    def follow(self, earlier: _Slot) -> None:
+        for name, source in self._plan.carried.items():
+            self._tensors[name].copy_(earlier._tensors[source])
+
     @torch.no_grad()
     def _execute(self, program: str) -> None:
         tensors, see = self._tensors, watcher.get()
@@ -110,6 +114,10 @@ class _CudaSlot(_Slot):
         for name, array in outputs.items():
             if not on_gpu(array):
                 np.copyto(array, self._pinned[name].numpy())
+
+    def follow(self, earlier: _Slot) -> None:
+        with torch.cuda.stream(self._stream):
+            super().follow(earlier)
 
     def _beside(self, name: str, array: Any) -> torch.Tensor:
         """The tensor that a port is copied from or to."""

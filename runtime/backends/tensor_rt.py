@@ -143,6 +143,11 @@ class _Slot:
             if not on_gpu(array):
                 np.copyto(array, self._pinned[name])
 
+    def follow(self, earlier: _Slot) -> None:
+        with self._backend.gpu.current():
+            for name, source in self._plan.carried.items():
+                self._driver.memcpy_dtod_async(self._own[name], earlier._own[source], self._size(name), self._stream)
+
     def _size(self, name: str) -> int:
         return self._plan.buffers[name].bytes
 

@@ -19,6 +19,8 @@ RGB_TABLE_STEPS = 4  # to each 8-bit step, in the table that turns an RGB frame'
 BILINEAR_SHARE = 0.15
 # Squared changes, over the variance of one frame's noise, at which the past begins to lose its weight and has lost it.
 LIKELY_CHANGE, CERTAIN_CHANGE = 7.0, 12.0
+# The denoiser's values bend toward black within about the root of this, as the likeliest light does in noise.
+SOFT_BLACK = 0.06
 SHOULDER = 0.5  # of white: above this, exposure gives way so that highlights keep their detail
 
 

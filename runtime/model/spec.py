@@ -17,6 +17,9 @@ SAMPLE_SIDE = 24
 NOISE_CEILING = 4  # of 255: mono detail above this is never taken for noise
 LONGEST_ASPECT = 5  # matching grows with the square of a row or column, so a longer frame counts as a larger one
 LEAST_REACH = 8
+VIEWS = ("color", "mono")
+UNMATCHED = "the mono frame does not match the colour frame: the rig is bent, or they are out of step"
+MOST_PITCH = 4  # a step of alignment in the colour view reaches across this many compared pixels
 REACH_STEP = 4  # the matcher works at a quarter of the working size
 
 
@@ -61,14 +64,29 @@ class MonoView(View):
 
 
 @dataclass(frozen=True)
+class ColorView(View):
+    paths = ("color",)
+
+    def pitch(self, height: int, width: int) -> int:
+        """The 2×2 quads along a working pixel's side: the fewest that leave at most the sizing's `pixels`."""
+        area = max(height * width, max(height, width) ** 2 / LONGEST_ASPECT)
+        least = math.ceil(max(self.sizing.least_ratio, math.sqrt(area / self.sizing.pixels)) / 2)
+        # A larger pitch is first aligned on halved planes, so it must halve evenly until it is within reach.
+        unit = 2 ** max(0, math.ceil(math.log2(least / MOST_PITCH)))
+        return math.ceil(least / unit) * unit
+
+
+@dataclass(frozen=True)
 class Spec:
     graphs: tuple[GraphSpec, ...]
     mono_view: MonoView | None = None
+    color_view: ColorView | None = None
 
     @property
     def views(self) -> dict[str, View]:
         """The views that the model has, its default first. Each is the field `<name>_view`."""
-        return {name: view for name, view in [("mono", self.mono_view)] if view}
+        views: dict[str, View | None] = {"color": self.color_view, "mono": self.mono_view}
+        return {name: view for name, view in views.items() if view}
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -80,8 +98,10 @@ class Spec:
         """`name` if the model has that view, or its default for None."""
         if not self.views:
             raise ModelError("the model has no view that this release of duolens can run.")
+        if name in VIEWS and name not in self.views:
+            raise ModelError(f"the model has only the {' and '.join(self.views)} view. 'fast' and 'quality' have both.")
         if name is not None and name not in self.views:
-            raise ModelError(unknown("view", name, self.views))
+            raise ModelError(unknown("view", name, VIEWS))
         return name or next(iter(self.views))
 
     def named(self, name: str) -> GraphSpec:

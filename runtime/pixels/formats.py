@@ -111,6 +111,7 @@ FORMATS = (
     Format("Y16", "Y16 ", "gray", 16),
     Format("RGB24", "RGB3", "rgb", order="RGB", planes=(Plane("RGB"),)),
     Format("BGR24", "BGR3", "rgb", order="BGR", planes=(Plane("BGR"),)),
+    Format("RGBA32", "AB24", "rgb", order="RGBA", planes=(Plane("RGBA"),)),
     Format("NV12", "NV12", "yuv", planes=(Plane("Y"), Plane("UV", pixels=2, rows=2))),
     Format("YUYV", "YUYV", "yuv", planes=(Plane("YUYV", pixels=2),)),
     Format("UYVY", "UYVY", "yuv", planes=(Plane("UYVY", pixels=2),)),
@@ -119,7 +120,7 @@ FORMATS = (
     *_bayer("GBRG", "GBRG GB10 pGAA GB12 pGCC GB14 GB16"),
     *_bayer("BGGR", "BA81 BG10 pBAA BG12 pBCC BG14 BYR2"),
 )
-OUTPUT_FORMATS = ("RGB24", "BGR24", "NV12")
+OUTPUT_FORMATS = ("RGB24", "BGR24", "RGBA32", "NV12")
 
 
 def parse_format(text: str) -> Format:

@@ -29,10 +29,13 @@ class Frame:
 @dataclass(frozen=True, eq=False)
 class Result:
     image: np.ndarray  # uint8; later frames do not overwrite it. With `out=`, that very array.
-    fused: bool  # False when the gate chose the colour camera's own image
-    reason: str  # why it did, in words; empty for a fused frame
+    fused: bool  # False when only one camera made the picture
+    reason: str  # why, in words; empty for a fused frame
     score: float  # the predicted chroma PSNR of the fused frame, in dB
     timestamp: float | None  # of the mono frame
+    # With `maps`, float32 and at the working size:
+    disparity: np.ndarray | None = None  # in the image's pixels
+    trust: np.ndarray | None = None  # from 0 to 1: how far the two cameras agreed
 
 
 def on_gpu(data: Any) -> bool:

@@ -25,6 +25,6 @@ def encoding(plan: Plan, spec: Spec, rig: Rig, output: Format, width: int, heigh
         return image, []
     rgb = plan.buffer("rgb", (height, width, 3), "uint8")
     if output.kind == "rgb":
-        return rgb, [plan.run(spec.graph("swap"), [rgb], [image])]
+        return rgb, [plan.run(spec.graph("rgba" if "A" in output.order else "swap"), [rgb], [image])]
     matrix = plan.constant("yuv matrix", yuv_matrix(rig.yuv_matrix, rig.yuv_range))
     return rgb, [plan.run(spec.graph("nv12"), [rgb, matrix], [image], lines=plan.buffers[image].shape[0])]

@@ -68,6 +68,8 @@ class Plan:
     programs: dict[str, list[Step]] = field(default_factory=dict)
     paths: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the programs that make each picture, in order
     ports: set[str] = field(default_factory=set)  # the buffers that a caller fills or reads
+    # For each buffer that a slot takes from the slot of the frame before, its name there.
+    carried: dict[str, str] = field(default_factory=dict)
     banded: set[str] = field(default_factory=set)  # buffers whose first axis counts bands, which are independent
 
     def buffer(self, name: str, shape: Shape, dtype: str = "float32") -> str:
@@ -84,8 +86,23 @@ class Plan:
         self.constants[name] = np.ascontiguousarray(values, np.float32)
         return self.buffer(name, self.constants[name].shape)
 
+    def carry(self, source: str) -> str:
+        """The buffer that holds what `source` held in the frame before."""
+        name = self.buffer(f"earlier {source}", *self.buffers[source])
+        self.carried[name] = source
+        return name
+
+    def copy(self, source: str, target: str) -> Copy:
+        """A copy of all of `source`."""
+        whole = Copy(source, self.buffer(target, *self.buffers[source]), (0, 0), (0, 0), (0, 0))
+        length = whole.row_length(self.buffers[source])
+        return whole._replace(size=(math.prod(self.buffers[source].shape) // length, length))
+
     def number(self, name: str, value: int) -> str:
         return self.constant(name, as_length(value))
+
+    def numbers(self, *values: int) -> list[str]:
+        return [self.number(f"the number {value}", value) for value in values]
 
     def box(self, name: str, ratio: int) -> str:
         """The box filter that shrinks by `ratio`. Its length is the ratio, and each weight the inverse."""

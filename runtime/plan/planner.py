@@ -6,13 +6,14 @@ from duolens.runtime.errors import RigError, unknown
 from duolens.runtime.model.spec import Spec
 from duolens.runtime.pixels.formats import OUTPUT_FORMATS, parse_format
 from duolens.runtime.pixels.unpack import unpacked_shape
+from duolens.runtime.plan.color_view import plan_color_view
 from duolens.runtime.plan.finishing import grading
 from duolens.runtime.plan.mono_view import plan_mono_view
 from duolens.runtime.plan.plan import Plan, Target
 from duolens.runtime.plan.tiling import tiled_color
 from duolens.runtime.rig.rig import Rig
 
-_PLANNERS = {"mono": plan_mono_view}
+_PLANNERS = {"color": plan_color_view, "mono": plan_mono_view}
 
 
 def plan_pipeline(rig: Rig, spec: Spec, target: Target, output_format: str = "RGB24", view: str | None = None) -> Plan:

@@ -52,7 +52,7 @@ def tiled(
     height, width, *channels = plan.buffers[source].shape
     depth, unit, (top, left) = math.prod(channels), tiling.unit, tiling.offset
     padded = math.ceil((top + height) / unit) * unit, math.ceil((left + width) / unit) * unit
-    (tile_height, row_spans), (tile_width, column_spans) = (_spans(length, tiling) for length in padded)
+    (tile_height, row_spans), (tile_width, column_spans) = (spans(length, tiling) for length in padded)
     steps: list[Step] = []
     if padded != (height, width):
         canvas = plan.buffer(f"{graph.name} canvas", (*padded, *channels), "uint8")
@@ -78,7 +78,7 @@ def tiled(
     return steps
 
 
-def _spans(length: int, tiling: Tiling) -> tuple[int, list[_Span]]:
+def spans(length: int, tiling: Tiling) -> tuple[int, list[_Span]]:
     """One tile length for the whole axis, so that one engine serves every tile."""
     unit = tiling.unit
     halo, count = math.ceil(tiling.halo / unit) * unit, math.ceil(length / tiling.side)

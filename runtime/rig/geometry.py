@@ -46,10 +46,10 @@ def align(rig: Rig, sizing: Sizing, side: Side) -> Alignment:
     def flipped(points: np.ndarray) -> np.ndarray:
         return points if side in ("left", "top") else points * (-1, 1) + (last, 0)
 
-    aligned = _pixels(sizing.padded(across), sizing.padded(along))
+    aligned = pixel_grid(sizing.padded(across), sizing.padded(along))
     mono = flipped(aligned)[..., axes]
     color = (mono + 0.5) * zoom * ratio / color_ratio - 0.5
-    back = flipped(_pixels(sizing.padded(extent[1]), sizing.padded(extent[0]))[..., axes])
+    back = flipped(pixel_grid(sizing.padded(extent[1]), sizing.padded(extent[0]))[..., axes])
     in_place, twins = side == "left", (zoom == 1).all()
     return Alignment(
         ratio,
@@ -66,61 +66,65 @@ def _color_ratio(mono_ratio: int, zoom: float) -> int:
     return max(1, math.floor(mono_ratio * zoom + 0.2))
 
 
-def _pixels(height: int, width: int) -> np.ndarray:
+def pixel_grid(height: int, width: int) -> np.ndarray:
     return np.stack(np.meshgrid(np.arange(width, dtype=float), np.arange(height, dtype=float)), 2)
 
 
-def _sampled(function: PointMap, height: int, width: int) -> np.ndarray:
+def sampled(function: PointMap, height: int, width: int) -> np.ndarray:
     """`function` of every pixel, interpolated from a lattice."""
-    lattice = (_pixels(height // LATTICE + 2, width // LATTICE + 2) - 0.5) * LATTICE - 0.5
+    lattice = (pixel_grid(height // LATTICE + 2, width // LATTICE + 2) - 0.5) * LATTICE - 0.5
     values = cv2.resize(function(lattice).astype(np.float32), None, fx=LATTICE, fy=LATTICE)
     return values[LATTICE:-LATTICE, LATTICE:-LATTICE]
+
+
+class RectifiedView:
+    """The box around all that one camera sees, in which rows match. It has about that camera's pixels over `ratio`."""
+
+    def __init__(self, calibration: Calibration, lens: Lens, rotation: np.ndarray, ratio: int) -> None:
+        """`rotation` turns the mono camera's rays into those of the camera with this `lens`."""
+        self._lens, self._ratio, self._axes = lens, ratio, _rectified_axes(calibration)
+        self._to_view = rotation @ self._axes.T
+        pixels = pixel_grid(33, 33) / 32 * np.subtract(lens.size, 1)
+        rays = lens.unproject(pixels)
+        rays = rays[np.linalg.norm(lens.project(rays) - pixels, axis=-1) < 1] @ self._to_view
+        is_wide = rays[:, 2].min() < math.cos(WIDE_ANGLE)
+        self._flatten, self._raise = (_to_angles, _from_angles) if is_wide else (_to_plane, _from_plane)
+        self._low, high = self._flatten(rays).min(0), self._flatten(rays).max(0)
+        self._scale = math.sqrt(math.prod(lens.size) / np.prod(high - self._low)) / ratio
+        self.along, self.across = (high - self._low) * self._scale
+
+    def from_own(self, points: np.ndarray) -> np.ndarray:
+        """Where the points of its own camera's shrunk frame are in this view."""
+        margin = LATTICE * self._ratio
+        pixels = ((points + 0.5) * self._ratio - 0.5).clip(-margin, np.add(self._lens.size, margin))
+        return (self._flatten(self._lens.unproject(pixels) @ self._to_view) - self._low) * self._scale - 0.5
+
+    def into(self, lens: Lens, rotation: np.ndarray, ratio: float | np.ndarray) -> PointMap:
+        """From this view into a camera's frame shrunk by `ratio`. A third value is 1 where the lens's model holds."""
+
+        def locate(points: np.ndarray) -> np.ndarray:
+            rays = self._raise((points + 0.5) / self._scale + self._low) @ self._axes @ rotation.T
+            pixels = lens.project(rays).clip(-1e4, 2e4)
+            # A distortion polynomial folds back beyond the field that it was fitted on.
+            true = (lens.unproject(pixels) * rays).sum(-1) > math.cos(0.01) * np.linalg.norm(rays, axis=-1)
+            return np.dstack([(pixels + 0.5) / ratio - 0.5, true])
+
+        return locate
 
 
 def _rectify(rig: Rig, calibration: Calibration, sizing: Sizing, ratio: int) -> Alignment:
     mono_lens = calibration.mono.resized(rig.width, rig.height)
     color_lens = calibration.color.resized(rig.color.width, rig.color.height)
     color_ratio = _color_ratio(ratio, color_lens.focal[0] / mono_lens.focal[0])
-    axes = _rectified_axes(calibration)
-
-    def mono_rays(points: np.ndarray) -> np.ndarray:
-        pixels = ((points + 0.5) * ratio - 0.5).clip(-LATTICE * ratio, np.add(mono_lens.size, LATTICE * ratio))
-        return mono_lens.unproject(pixels) @ axes.T
-
-    # The aligned view is the box around all that the mono camera sees.
-    pixels = _pixels(33, 33) / 32 * np.subtract(mono_lens.size, 1)
-    rays = mono_lens.unproject(pixels)
-    rays = rays[np.linalg.norm(mono_lens.project(rays) - pixels, axis=-1) < 1] @ axes.T
-    flatten, raise_up = (
-        (_to_angles, _from_angles) if rays[:, 2].min() < math.cos(WIDE_ANGLE) else (_to_plane, _from_plane)
-    )
-    low, high = flatten(rays).min(0), flatten(rays).max(0)
-    scale = math.sqrt(rig.width * rig.height / np.prod(high - low)) / ratio
-    along, across = (high - low) * scale
-    shape = sizing.padded(across), sizing.padded(along)
-
-    def into(lens: Lens, rotation: np.ndarray, lens_ratio: int) -> PointMap:
-        def locate(points: np.ndarray) -> np.ndarray:
-            rays = raise_up((points + 0.5) / scale + low) @ axes @ rotation.T
-            pixels = lens.project(rays).clip(-1e4, 2e4)
-            # A distortion polynomial folds back beyond the field that it was fitted on.
-            true = (lens.unproject(pixels) * rays).sum(-1) > math.cos(0.01) * np.linalg.norm(rays, axis=-1)
-            return np.dstack([(pixels + 0.5) / lens_ratio - 0.5, true])
-
-        return locate
-
-    mono = _sampled(into(mono_lens, np.eye(3), ratio), *shape)
-    color = _sampled(into(color_lens, np.array(calibration.rotation), color_ratio), *shape)
+    view = RectifiedView(calibration, mono_lens, np.eye(3), ratio)
+    shape = sizing.padded(view.across), sizing.padded(view.along)
+    mono = sampled(view.into(mono_lens, np.eye(3), ratio), *shape)
+    color = sampled(view.into(color_lens, np.array(calibration.rotation), color_ratio), *shape)
     inside = (color[..., :2] > -1) & (color[..., :2] < np.divide(color_lens.size, color_ratio))
-    back = _sampled(
-        lambda points: (flatten(mono_rays(points)) - low) * scale - 0.5,
-        sizing.padded(rig.height / ratio),
-        sizing.padded(rig.width / ratio),
-    )
+    back = sampled(view.from_own, sizing.padded(rig.height / ratio), sizing.padded(rig.width / ratio))
     valid = inside.all(2) & (color[..., 2] > 0.5)
-    return Alignment(
-        ratio, color_ratio, mono[..., :2], color[..., :2], back, valid, sizing.reach(along, rig.search_range)
-    )
+    reach = sizing.reach(view.along, rig.search_range)
+    return Alignment(ratio, color_ratio, mono[..., :2], color[..., :2], back, valid, reach)
 
 
 def _rectified_axes(calibration: Calibration) -> np.ndarray:

@@ -58,6 +58,8 @@ class Camera:
 
     def __post_init__(self) -> None:
         role, bits = self.role, self.format.bits
+        if "A" in self.format.order:
+            raise RigError(f"{self.format.name} is only an output format. Give arrays with alpha as RGB24 or BGR24.")
         if not self.format.fits(self.width, self.height):
             raise RigError(f"{self.format.name} needs even sides, but the {role} frame is {self.width}x{self.height}.")
         if self.stride is not None and self.stride < self.row_bytes:

@@ -40,6 +40,11 @@ def shows_side(one_side: Verdict, other_side: Verdict) -> bool:
     return one_side.beats(other_side, SIDE_MARGIN) or other_side.beats(one_side, SIDE_MARGIN)
 
 
+def wrong_side(side: Side) -> str:
+    advice = f"the frames match better with mono_side={OPPOSITE[side]!r}"
+    return f"the mono camera is probably not on the {side} side: {advice}"
+
+
 class SideCheck:
     """Notices a wrong `mono_side`. A check costs a second match, so once one has shown the side they are rare."""
 
@@ -83,8 +88,7 @@ class Decider:
         """Why this frame must not be fused, or None."""
         refusal = verdict.refusal
         if self._side and self._side_check.doubts(verdict, other_side):
-            advice = f"the frames match better with mono_side={OPPOSITE[self._side]!r}"
-            refusal = f"the mono camera is probably not on the {self._side} side: {advice}"
+            refusal = wrong_side(self._side)
         if refusal:
             self._frames_to_wait = self._recovery
         elif self._frames_to_wait:

@@ -24,6 +24,8 @@ class Hooks(NamedTuple):
     unpack: Callable[[Any, Any, int], Any]
     # Called in the slot's own thread, while other slots work on the frames before and after.
     fuse: Callable[[Job], Result]
+    # Called as a result is handed out, while its slot is still untouched. It may make the picture again.
+    deliver: Callable[[Job, Result], Result] = lambda job, result: result
 
 
 class _Progress:
@@ -124,6 +126,16 @@ class Ring:
         self._inboxes[slot].put(job)
         self.jobs.append(job)
         self._previous_slot = slot
+
+    def take_oldest(self) -> Result:
+        """The result of the oldest job, which is done. Its slot is then free."""
+        job = self.jobs[0]
+        if isinstance(job.outcome, BaseException):
+            raise job.outcome
+        assert job.outcome
+        result = self._hooks.deliver(job, job.outcome)
+        self.jobs.popleft()
+        return result
 
     def close(self) -> None:
         """Wait until no slot is in use."""

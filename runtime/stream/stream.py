@@ -136,12 +136,9 @@ class Stream:
             self._intake.accept()
 
     def _deliver(self, job: Job) -> Result:
-        if isinstance(job.outcome, BaseException):
-            raise job.outcome
-        assert job.outcome
-        self._ring.jobs.popleft()
-        self._tally.add(job.pair, job.outcome, job.seconds())
-        return job.outcome
+        result = self._ring.take_oldest()
+        self._tally.add(job.pair, result, job.seconds())
+        return result
 
 
 def _stop(process: int, intake: Intake, ring: Ring) -> None:

@@ -21,8 +21,8 @@ from duolens.networks.color_view.fusion import (
     working_view,
 )
 from duolens.networks.color_view.noise import Noise, sample_patches
-from duolens.training.color_view.shots import Shots
 from duolens.runtime.model.color_view import working_length
+from duolens.training.color_view.shots import Shots
 
 
 class Layout(NamedTuple):

@@ -12,7 +12,8 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from duolens.runtime.backends.kernels.frames import grade_frame, nv12, resize, swap
+from duolens.runtime.backends.kernels.color_view import COLOR_VIEW_KERNELS
+from duolens.runtime.backends.kernels.frames import grade_frame, nv12, resize, rgba, swap
 from duolens.runtime.backends.kernels.paint import paint
 from duolens.runtime.backends.kernels.resample import shrink_bayer, shrink_gray, shrink_rgb, warp
 from duolens.runtime.model.digest import graph_digest
@@ -21,7 +22,19 @@ Kernel = Callable[..., None]
 
 KERNELS: dict[str, Kernel] = {
     function.__name__: function
-    for function in (shrink_gray, shrink_rgb, shrink_bayer, paint, warp, grade_frame, resize, swap, nv12)
+    for function in (
+        shrink_gray,
+        shrink_rgb,
+        shrink_bayer,
+        paint,
+        warp,
+        grade_frame,
+        resize,
+        swap,
+        nv12,
+        rgba,
+        *COLOR_VIEW_KERNELS,
+    )
 }
 DIGESTS_FILE = Path(__file__).with_name("digests.json")
 KNOWN_DIGESTS: dict[str, list[str]] = json.loads(DIGESTS_FILE.read_bytes())

@@ -39,6 +39,10 @@ def swap(workers: Workers, image: Array, out: Array) -> None:
     cv2.cvtColor(image, cv2.COLOR_RGB2BGR, out)
 
 
+def rgba(workers: Workers, image: Array, out: Array) -> None:
+    cv2.cvtColor(image, cv2.COLOR_RGB2RGBA, out)
+
+
 @kernel
 def _nv12(first: int, last: int, image: Array, matrix: Array, out: Array) -> None:
     height, width = len(image), out.shape[1]

@@ -17,7 +17,7 @@ from duolens.runtime.backends.kernels.color_view.rows import (
     enlarged_row,
     row_cache,
 )
-from duolens.runtime.model.color_view import CELL, SHOULDER, Look
+from duolens.runtime.model.color_view import CELL, SHOULDER, SOFT_BLACK, Look
 from duolens.runtime.pixels.curves import Curve
 from duolens.runtime.workers import Workers, frozen, kernel, to_byte
 
@@ -83,12 +83,13 @@ def _light_row(
     a, b, c, d = painted[plane, cell], painted[plane + 1, cell], painted[plane + 2, cell], painted[plane + 3, cell]
     for x in range(len(a)):
         detail[4 * x], detail[4 * x + 1], detail[4 * x + 2], detail[4 * x + 3] = a[x], b[x], c[x], d[x]
-    inverse, knees = ONE / levels[SCALE], np.float32(4) * levels[KNEE]
+    inverse, knees = HALF / levels[SCALE], np.float32(4) * levels[KNEE]
     for color in range(3):
         own, other, slope, line = near[color], far[color], slopes[color], out[color]
         for x in range(len(line)):
-            root = (NEAR * own[x] + FAR * other[x] + slope[x] * detail[x]) * inverse
-            line[x] = root * (abs(root) + np.sqrt(root * root + knees)) * HALF
+            value = NEAR * own[x] + FAR * other[x] + slope[x] * detail[x]
+            root = (value + np.sqrt(value * value + np.float32(SOFT_BLACK))) * inverse
+            line[x] = root * (root + np.sqrt(root * root + knees)) * HALF
 
 
 @kernel

@@ -1,0 +1,94 @@
+"""Each camera's own steps: unpack, measure the noise, average with the past, and shrink."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from duolens.runtime.model.color_view import working_length
+from duolens.runtime.model.spec import Spec
+from duolens.runtime.plan.color_view.unpacking import has_curve, unpack_color, unpack_raw
+from duolens.runtime.plan.plan import Plan, Step
+from duolens.runtime.rig.canvas import mono_scaling
+from duolens.runtime.rig.rig import Camera, Rig
+
+
+def shrink(plan: Plan, spec: Spec, role: str, plane: str, pitch: int, outputs: list[str]) -> Step:
+    """A plane's quads, and its working-size copy."""
+    sides = [working_length(length, pitch) for length in plan.buffers[plane].shape[2:]]
+    return plan.run(spec.graph(role), [plane, *plan.numbers(pitch, *sides)], outputs)
+
+
+def halve(plan: Plan, spec: Spec, plane: str, halved: str) -> Step:
+    """`shrink`, with the least work on the working-size copy that nothing needs."""
+    pitch = min(plan.buffers[plane].shape[2:]) // 64 + 1
+    return shrink(plan, spec, "shrink_plane", plane, pitch, [halved, f"{halved} unused"])
+
+
+class CameraSteps:
+    """Both programs leave the buffers `<role> plane`, `quads`, `small`, `noise`, and `left`: the share of noise left."""
+
+    def __init__(self, plan: Plan, spec: Spec, rig: Rig, camera: Camera, pitch: int) -> None:
+        self._plan, self._spec, self._rig, self._camera, self._pitch = plan, spec, rig, camera, pitch
+        self._role = camera.role
+        self._layout = "mosaic" if camera.role == "color" else "plane"
+        self.rgb_frame: str | None = None
+        is_resized = camera.role == "mono" and mono_scaling(rig)[1] is not None
+        # Resized noise is no longer independent from pixel to pixel, like that of an ISP.
+        self.kind = [has_curve(camera) or is_resized, camera.role == "color" and camera.format.kind != "bayer"]
+
+    def alone(self) -> list[Step]:
+        """From this frame alone."""
+        plan, role = self._plan, self._role
+        steps = self._read(role)
+        height, width = plan.buffers[f"{role} small"].shape[2:]
+        everything = plan.constant(f"{role} all left", np.ones((1, 1, height // 2, width // 2)))
+        return [*steps, plan.copy(everything, f"{role} left")]
+
+    def with_past(self) -> list[Step]:
+        """Call after `alone`."""
+        plan, role, graph, fresh = self._plan, self._role, self._spec.graph, f"{self._role} fresh"
+        plane, quads, small, left = (plan.carry(f"{role} {name}") for name in ("plane", "quads", "small", "left"))
+        noise, offsets, levels, sums, motion, terms = (
+            f"{role} {name}" for name in ("noise", "moved by", "own levels", "changes", "motion", "blend terms")
+        )
+        (pitch,), axes = plan.numbers(2 * self._pitch), plan.constant("plain axes", np.eye(2))
+        return [
+            *self._read(fresh),
+            plan.run(graph("track"), [f"{fresh} small", small, noise], [offsets, levels]),
+            plan.run(graph("compare"), [f"{fresh} quads", quads, offsets, axes, levels, pitch], [sums]),
+            plan.run(
+                graph("recall"),
+                [f"{fresh} small", small, left, offsets, sums, noise, pitch],
+                [motion, terms, f"{role} left"],
+            ),
+            plan.run(
+                graph(f"blend_{self._layout}"), [f"{fresh} plane", plane, motion, terms, pitch], [f"{role} plane"]
+            ),
+            self._shrink(role),
+        ]
+
+    def _read(self, prefix: str) -> list[Step]:
+        plan, plane = self._plan, f"{prefix} plane"
+        if self._role == "color":
+            self.rgb_frame, steps = unpack_color(plan, self._spec, self._rig, plane)
+        else:
+            steps = self._read_mono(plane)
+        kind = plan.constant(f"{self._role} kind", np.reshape(self.kind, (1, -1, 1, 1)))
+        return [
+            *steps,
+            plan.run(self._spec.graph("measure_noise"), [plane, kind], [f"{self._role} noise"]),
+            self._shrink(prefix),
+        ]
+
+    def _read_mono(self, plane: str) -> list[Step]:
+        plan, spec, (halvings, size) = self._plan, self._spec, mono_scaling(self._rig)
+        if size is None:
+            return unpack_raw(plan, spec, self._rig, self._camera, plane)
+        planes = [f"mono halved {count} times" for count in range(halvings + 1)]
+        steps = unpack_raw(plan, spec, self._rig, self._camera, planes[0])
+        steps += [halve(plan, spec, larger, smaller) for larger, smaller in zip(planes, planes[1:])]
+        return [*steps, plan.run(spec.graph("rescale"), [planes[-1], *plan.numbers(*size)], [plane])]
+
+    def _shrink(self, prefix: str) -> Step:
+        outputs = [f"{prefix} quads", f"{prefix} small"]
+        return shrink(self._plan, self._spec, f"shrink_{self._layout}", f"{prefix} plane", self._pitch, outputs)

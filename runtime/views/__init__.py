@@ -1,0 +1,1 @@
+"""What the host does around a plan's programs, in each view."""

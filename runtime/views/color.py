@@ -1,0 +1,172 @@
+"""The colour view: the plan does all the work, and the host only hands it bytes and settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from duolens.runtime.backends import Slot
+from duolens.runtime.model.color_view import Settings
+from duolens.runtime.model.spec import UNMATCHED, ColorView
+from duolens.runtime.pixels.frames import Frame, Result
+from duolens.runtime.plan.color_view.programs import MAPS, OTHER_CHECKS
+from duolens.runtime.plan.color_view.unpacking import has_curve
+from duolens.runtime.stream.gate import SIDE_CHECK_FRAMES, Verdict, wrong_side
+from duolens.runtime.stream.jobs import Hooks, Job
+from duolens.runtime.views.controls import Controls
+from duolens.runtime.views.ports import as_port
+from duolens.runtime.views.runner import UNPAIRED, Runner
+
+DISPLAY_GAMMA = 2.2  # gains for data that has a curve are given for its codes, and applied to its light
+LONGEST_GAP = 1.0  # seconds between two frames, beyond which the earlier one is forgotten
+TRUST_MARGIN = 0.05  # by which the other side must agree more before the given side is blamed
+
+
+@dataclass
+class _Work:
+    """One frame's inputs, and what they were made with."""
+
+    ports: dict[str, Any]
+    controls: Controls
+    is_unpaired: bool = False
+    follows: bool = False  # whether the frame before is recent enough to count
+
+
+class _SideBlame:
+    """Says whether the side is why frames do not match. That costs a second match, so an answer lasts a while."""
+
+    def __init__(self) -> None:
+        self.is_wrong, self._frames_left = False, 0
+
+    def is_due(self, is_unmatched: bool) -> bool:
+        self._frames_left = self._frames_left - 1 if is_unmatched else 0
+        if is_unmatched and self._frames_left < 0:
+            self._frames_left = SIDE_CHECK_FRAMES
+            return True
+        return False
+
+
+class ColorRunner(Runner):
+    view: ColorView
+
+    def process(self, mono: Frame, color: Frame, out: Any) -> Result:
+        work = self._work(mono.data, color.data)
+        outputs = self._outputs(self.image_for(out, work.ports))
+        self.slot.run("frame", self._inputs(work), outputs)
+        return self._result(self.slot, work, outputs, _SideBlame(), mono.timestamp)
+
+    def prefers_other_side(self, mono: Any, color: Any) -> bool:
+        outputs = self._outputs(self.empty("image"))
+        self.slot.run("frame", self._inputs(self._work(mono, color)), outputs)
+        return self._other_side_wins(self.slot, outputs["verdict"], 0)
+
+    def examine(self, mono: Any, color: Any, paths: Sequence[str]) -> tuple[Verdict, dict[str, np.ndarray]]:
+        inputs, images = self._inputs(self._work(mono, color)), {}
+        for path in paths or ["color"]:
+            outputs = self._outputs(self.empty("image"))
+            *earlier, last = self.plan.paths[path]
+            for program in earlier:
+                self.slot.run(program, inputs, {})
+                self.slot.follow(self.slot)
+            self.slot.run(last, inputs, outputs)
+            images[path] = outputs["image"]
+        return self._verdict(outputs["verdict"]), {path: images[path] for path in paths}
+
+    def hooks(self, slots: Sequence[Slot], *, temporal: bool) -> Hooks:
+        blame = _SideBlame()
+        last_time: float | None = None
+
+        def fuse(job: Job) -> Result:
+            nonlocal last_time
+            slot, work, outputs = slots[job.slot], job.frames, self._outputs(self.empty("image"))
+            with job.in_turn("memory"):
+                is_recent = job.timestamp is None or last_time is None or abs(job.timestamp - last_time) <= LONGEST_GAP
+                work.follows, last_time = job.previous_slot is not None and is_recent, job.timestamp
+                if job.previous_slot is not None:
+                    slot.follow(slots[job.previous_slot])
+                slot.run("remember" if temporal and work.follows else "see", self._inputs(work), {})
+            slot.run("finish", {}, outputs)
+            with job.in_turn("gate"):
+                return self._result(slot, work, outputs, blame, job.timestamp)
+
+        def deliver(job: Job, result: Result) -> Result:
+            """Slots work ahead, so a change of the controls would otherwise show only some frames later."""
+            slot, work, outputs = slots[job.slot], job.frames, self._outputs(result.image)
+            if work.controls == self.controls:
+                return result
+            work.controls = self.controls
+            slot.run("again", {"settings": self._settings(work)}, outputs)
+            return self._result(slot, work, outputs, _SideBlame(), job.timestamp)
+
+        def unpack(mono: Any, color: Any, slot: int) -> _Work:
+            return self._work(mono, color, is_unpaired=mono is None)
+
+        return Hooks(len(slots), unpack, fuse, deliver)
+
+    @cached_property
+    def _no_frame(self) -> np.ndarray:
+        return np.zeros(*self.plan.buffers["mono"])
+
+    def _work(self, mono: Any, color: Any, *, is_unpaired: bool = False) -> _Work:
+        rig, buffers = self.rig, self.plan.buffers
+        mono = self._no_frame if is_unpaired else as_port(mono, rig.mono, buffers["mono"].shape)
+        return _Work(
+            {"mono": mono, "color": as_port(color, rig.color, buffers["color"].shape)}, self.controls, is_unpaired
+        )
+
+    def _inputs(self, work: _Work) -> dict[str, Any]:
+        return {**work.ports, "settings": self._settings(work)}
+
+    def _settings(self, work: _Work) -> np.ndarray:
+        exposure, camera = work.controls.exposure, self.rig.color
+        balance = work.controls.white_balance or (None if has_curve(camera) else "auto")
+        gains = balance if isinstance(balance, tuple) else (1, 1, 1)
+        red, green, blue = (gain ** (DISPLAY_GAMMA if has_curve(camera) else 1) for gain in gains)
+        settings = Settings(
+            gain=1 if isinstance(exposure, str) else 2**exposure,
+            finds_gain=exposure == "auto",
+            red=red,
+            green=green,
+            blue=blue,
+            finds_balance=balance == "auto",
+            finds_ceiling=self.rig.color_white_level is None,
+            uses_gate=self.gate or work.is_unpaired,
+            remembers=work.follows,
+        )
+        return np.array(settings, np.float32).reshape(1, -1, 1, 1)
+
+    def _outputs(self, image: Any) -> dict[str, Any]:
+        outputs = {"image": image, "verdict": self.empty("verdict")}
+        return outputs | {MAPS: self.empty(MAPS)} if self.maps else outputs
+
+    def _verdict(self, values: np.ndarray) -> Verdict:
+        """The values are the score, the mean trust and the checks' logits."""
+        return Verdict.read(np.delete(values, 1, 1), self.view.reasons)
+
+    def _other_side_wins(self, slot: Slot, values: np.ndarray, margin: float) -> bool:
+        checks = self.empty(OTHER_CHECKS)
+        slot.run("other_side", {}, {OTHER_CHECKS: checks})
+        trust, *logits = checks.ravel().tolist()
+        return trust > values[0, 1] + margin and logits[self.view.reasons.index(UNMATCHED)] <= 0
+
+    def _result(
+        self, slot: Slot, work: _Work, outputs: dict[str, Any], blame: _SideBlame, timestamp: float | None
+    ) -> Result:
+        verdict = self._verdict(outputs["verdict"])
+        reason = UNPAIRED if work.is_unpaired else verdict.refusal or ""
+        if blame.is_due(reason == UNMATCHED and not self.rig.calibration):
+            blame.is_wrong = self._other_side_wins(slot, outputs["verdict"], TRUST_MARGIN)
+        if reason == UNMATCHED and blame.is_wrong:
+            reason = wrong_side(self.rig.mono_side)
+        maps = self._unpadded(outputs[MAPS]) if self.maps else ()
+        return Result(outputs["image"], not reason, reason, verdict.score, timestamp, *maps)
+
+    def _unpadded(self, maps: np.ndarray) -> np.ndarray:
+        camera = self.rig.color
+        ratio = 2 * self.view.pitch(camera.height, camera.width)
+        return maps[0, :, : math.ceil(camera.height / ratio), : math.ceil(camera.width / ratio)].copy()
