@@ -8,6 +8,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from duolens.calibration.evaluation.simulate import with_shot_noise
+
 T = TypeVar("T")
 
 
@@ -45,7 +47,7 @@ def recolor(images: Tensor) -> Tensor:
 
 def add_noise(signal: Tensor, level: Tensor | float) -> Tensor:
     """Shot noise of deviation level × √signal, rounded to 8 bits."""
-    return quantize(signal + level * signal.sqrt() * torch.randn_like(signal))
+    return quantize(with_shot_noise(signal, level, torch.randn_like(signal)))
 
 
 def quantize(image: Tensor) -> Tensor:

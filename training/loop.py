@@ -23,6 +23,7 @@ from duolens.training.replay import Replayer
 from duolens.training.soap import Soap
 
 WARMUP_STEPS = 60
+WARMUP_SHARE = 0.1  # of a run too short for those
 SAVE_SECONDS = 90
 LONGEST_GRADIENT = 2.0
 DIVERGED = "training diverged: a gradient is not finite. Run again with a lower --rate-scale."
@@ -160,8 +161,9 @@ class _Trainer:
         task, optimizer, position = self._task, self._optimizer, self.position
         torch.manual_seed(hash((self._schedule.seed, self._rank, position.step)))
         position.step += 1
+        warmth = max(position.step / WARMUP_STEPS, progress / WARMUP_SHARE)
         for group in optimizer.param_groups:
-            group["lr"] = self._base_rate * task.rate_factor(progress) * min(1, position.step / WARMUP_STEPS)
+            group["lr"] = self._base_rate * task.rate_factor(progress) * min(1, warmth)
         if isinstance(task, StaticTask):
             task.variant = position.step % task.variants
         if self._replayer and isinstance(task, StaticTask) and isinstance(optimizer, Soap):

@@ -89,8 +89,15 @@ def _saturation(small: Tensor) -> tuple[Tensor, Tensor]:
     return peak, is_blown & (peak > LOWEST_SATURATION) & (peak < UNCLIPPED)
 
 
-def meter(balancer: Balancer, small: Tensor, has_color: Tensor, settings: Settings, earlier: Metered) -> Metered:
-    """`small` is the unbalanced RGB that the picture is made from. Without `has_color`, the balance stays."""
+def _brightness(thumbnail: Tensor) -> Tensor:
+    """The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would."""
+    return _mean(F.relu(thumbnail.mean(1, keepdim=True)).sqrt()).square() + 1e-9
+
+
+def meter(
+    balancer: Balancer, small: Tensor, mono: Tensor, has_color: Tensor, settings: Settings, earlier: Metered
+) -> Metered:
+    """`small` is unbalanced RGB. Without `has_color` the balance stays, and the exposure follows `mono`."""
     thumbnail, one = F.avg_pool2d(small, THUMBNAIL_RATIO), torch.ones_like(settings.gain)
     peak, is_blown = _saturation(small)
     found = _choose(has_color, balancer(thumbnail, torch.where(is_blown, peak, one)), one)
@@ -105,8 +112,7 @@ def meter(balancer: Balancer, small: Tensor, has_color: Tensor, settings: Settin
         settings.finds_ceiling, torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one)), one
     )
 
-    # The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would.
-    luma = (thumbnail * _choose(has_color, balance, one)).mean(1, keepdim=True) / ceiling
-    gain = (KEY / (_mean(F.relu(luma).sqrt()).square() + 1e-9)).clamp(1, MOST_GAIN)
+    in_color, in_gray = _brightness(thumbnail * balance), _brightness(F.avg_pool2d(mono, THUMBNAIL_RATIO))
+    gain = (KEY * ceiling / _choose(has_color, in_color, in_gray)).clamp(1, MOST_GAIN)
     gain = _choose(settings.remembers, _follow(earlier.gain, gain, GAIN_RATE), gain)
     return Metered(balance, _choose(settings.finds_gain, gain, settings.gain), ceiling)

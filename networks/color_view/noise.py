@@ -72,7 +72,7 @@ class NoiseMeter(nn.Module):
         self.conclude = _mlp(2 * WIDTH, 5)
 
     def forward(self, patches: Tensor, kind: Tensor) -> Noise:
-        """`kind` (B, 2, 1, 1) says whether the frame came through a display curve, and whether it had three channels."""
+        """`kind` (B, 2, 1, 1) says whether the frame came through a display curve, and whether it was RGB."""
         batch, count = patches.shape[:2]
         quads = patches.reshape(batch, count, PATCH // 2, 2, PATCH // 2, 2)
         sites = quads.mean((2, 4), keepdim=True)

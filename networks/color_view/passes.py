@@ -1,6 +1,6 @@
 """The full-size passes around the networks. They have no weights, so on a CPU compiled kernels stand in for them.
 
-Offsets are (B, 2, h, w): for each working pixel, how many working pixels to the right and down the other plane shows it.
+Offsets are (B, 2, h, w): how many working pixels to the right and down the other plane shows each of them.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def sample_sharply(planes: Tensor, shifts: Tensor) -> Tensor:
 
 
 def warp_by_quads(plane: Tensor, offsets: Tensor, pitch: int, like: Tensor) -> Tensor:
-    """`plane` in the view of `like`. Each 2×2 pixels move as one, and `pitch` such quads make a working pixel's side."""
+    """`plane` in the view of `like`. Each 2×2 pixels move as one; `pitch` such quads are a working pixel's side."""
     shifts = enlarge(offsets * (2 * pitch), pitch, like[:, :, ::2, ::2])
     return sample_sharply(plane, F.interpolate(shifts, scale_factor=2.0))
 

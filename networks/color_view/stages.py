@@ -92,8 +92,9 @@ def meter_frames(
     faults = plain_faults(color_small, mono_small, color, mono)
     is_gray = faults[:, 1:2] > 0.5
     has_color = 1 - faults[:, :1] - faults[:, 1:2]
-    source = torch.where(is_gray, mono_small, color_small)
-    metered = meter(balancer, source, has_color, Settings(*settings.split(1, 1)), Metered.unpack(earlier))
+    metered = meter(
+        balancer, color_small, mono_small, has_color, Settings(*settings.split(1, 1)), Metered.unpack(earlier)
+    )
 
     mono = mono.scaled(_mean(mono_left))
     color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(_mean(color_left)).pack()))
@@ -108,7 +109,7 @@ def search(network: Search, color: Tensor, mono: Tensor, reach: Tensor) -> Outpu
 
 
 def locate(flow: Tensor, into_mono: Tensor, to_aligned: Tensor) -> Tensor:
-    """Offsets from a flow. `into_mono` holds each aligned pixel's place, and `to_aligned` offsets to the aligned view."""
+    """Offsets from a flow. `into_mono` holds each aligned pixel's place, and `to_aligned` offsets to that view."""
     x, y = passes.sample(passes.sample(into_mono, flow), to_aligned).split(1, 1)
     return torch.cat([x - positions(x.shape[3], x), y - positions(y.shape[2], y)[:, None]], 1)
 

@@ -13,7 +13,7 @@ import numpy as np
 from duolens.runtime.backends import Slot
 from duolens.runtime.model.color_view import Settings
 from duolens.runtime.model.spec import UNMATCHED, ColorView
-from duolens.runtime.pixels.frames import Frame, Result
+from duolens.runtime.pixels.frames import Frame, Result, on_gpu
 from duolens.runtime.plan.color_view.programs import MAPS, OTHER_CHECKS
 from duolens.runtime.plan.color_view.unpacking import has_curve
 from duolens.runtime.stream.gate import SIDE_CHECK_FRAMES, Verdict, wrong_side
@@ -51,6 +51,11 @@ class _SideBlame:
         return False
 
 
+def _moved(inputs: dict[str, Any]) -> dict[str, Any]:
+    """A made-up frame before this one, so that one pair can show what a stream runs."""
+    return inputs | {role: np.roll(inputs[role], 2, 0) for role in ("mono", "color") if not on_gpu(inputs[role])}
+
+
 class ColorRunner(Runner):
     view: ColorView
 
@@ -70,8 +75,8 @@ class ColorRunner(Runner):
         for path in paths or ["color"]:
             outputs = self._outputs(self.empty("image"))
             *earlier, last = self.plan.paths[path]
-            for program in earlier:
-                self.slot.run(program, inputs, {})
+            for index, program in enumerate(earlier):
+                self.slot.run(program, inputs if index else _moved(inputs), {})
                 self.slot.follow(self.slot)
             self.slot.run(last, inputs, outputs)
             images[path] = outputs["image"]

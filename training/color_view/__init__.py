@@ -1,1 +1,1 @@
-"""Scenes, sensors and tasks for the colour camera's view. A batch is drawn on the device, with no choice on the host."""
+"""Scenes, sensors and tasks for the colour camera's view. A batch is drawn wholly on the device."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from duolens.runtime.model.color_view import working_length
@@ -25,7 +27,7 @@ def halve(plan: Plan, spec: Spec, plane: str, halved: str) -> Step:
 
 
 class CameraSteps:
-    """Both programs leave the buffers `<role> plane`, `quads`, `small`, `noise`, and `left`: the share of noise left."""
+    """Both programs leave `<role> plane`, `quads`, `small`, `noise`, and `left`: the share of noise left."""
 
     def __init__(self, plan: Plan, spec: Spec, rig: Rig, camera: Camera, pitch: int) -> None:
         self._plan, self._spec, self._rig, self._camera, self._pitch = plan, spec, rig, camera, pitch
@@ -86,7 +88,7 @@ class CameraSteps:
             return unpack_raw(plan, spec, self._rig, self._camera, plane)
         planes = [f"mono halved {count} times" for count in range(halvings + 1)]
         steps = unpack_raw(plan, spec, self._rig, self._camera, planes[0])
-        steps += [halve(plan, spec, larger, smaller) for larger, smaller in zip(planes, planes[1:])]
+        steps += [halve(plan, spec, larger, smaller) for larger, smaller in pairwise(planes)]
         return [*steps, plan.run(spec.graph("rescale"), [planes[-1], *plan.numbers(*size)], [plane])]
 
     def _shrink(self, prefix: str) -> Step:

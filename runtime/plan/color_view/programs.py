@@ -48,7 +48,7 @@ def plan_color_view(rig: Rig, spec: Spec, target: Target, output: Format) -> Pla
         opposite = color_maps(rig, sizing, pitch, OPPOSITE[rig.mono_side])
         plan.programs["other_side"] = AlignmentSteps(plan, spec, opposite, pitch, "other ").steps
         plan.ports.add(OTHER_CHECKS)
-    plan.paths |= {"color": ("frame",), "repeated": ("see", "remember", "finish")}
+    plan.paths |= {"color": ("frame",), "moved": ("see", "remember", "finish")}
     return plan
 
 

@@ -1,4 +1,4 @@
-"""The colour view's full-size passes. Each works row by row, so that its intermediates stay in the first-level cache."""
+"""The colour view's full-size passes. Each works row by row, so that its intermediates stay in the cache."""
 
 from duolens.runtime.backends.kernels.color_view.align import compare, locate, rescale, shrink_mosaic, shrink_plane
 from duolens.runtime.backends.kernels.color_view.blend import blend_mosaic, blend_plane
