@@ -10,14 +10,14 @@ import cv2
 import typer
 
 from duolens import __version__
-from duolens.cli import deploy, frames, learn, record, rigs, tools
+from duolens.cli import deploy, evaluate, frames, learn, record, rigs, tools
 from duolens.cli.log import log_to_terminal
 from duolens.runtime.errors import DuolensError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(tools.demo, frames.fuse, frames.demosaic, frames.stream, deploy.convert, deploy.verify, rigs.calibrate),
-    *(record.record, learn.train, learn.evaluate, tools.bench, tools.doctor),
+    *(record.record, learn.train, evaluate.evaluate, tools.bench, tools.doctor),
 ):
     app.command()(command)
 

@@ -1,4 +1,4 @@
-"""The commands that train and evaluate models."""
+"""The command that trains models."""
 
 import os
 from pathlib import Path
@@ -6,12 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from duolens.cli.options import AsJson, BackendName, Model, print_json, print_table
+from duolens.cli.evaluate import PHOTOS_HELP, STEREO_HELP
 from duolens.runtime.errors import DuolensError, require, unknown
 from duolens.weights import Checkpoint, find_weights
-
-PHOTOS_HELP = "A folder of photos, at any depth."
-STEREO_HELP = "A folder of <scene>/left.* and right.*, at any depth."
 
 
 def train(
@@ -53,25 +50,3 @@ def train(
     figures = training.train(network, photos, stereo, output, schedule, parts=part or (), published=published)
     if os.environ.get("RANK", "0") == "0":
         print(f"{output / 'model.safetensors'}:", ", ".join(f"{name} {figure:.2f}" for name, figure in figures.items()))
-
-
-def evaluate(
-    stereo: Annotated[Path | None, Option(help=STEREO_HELP)] = None,
-    photos: Annotated[Path | None, Option(help=PHOTOS_HELP)] = None,
-    model: Model = "fast",
-    setup: Annotated[
-        list[int] | None, Option(min=1, max=3, help="Noise setup; 1 and 2 by default. Repeatable.")
-    ] = None,
-    backend: BackendName = "auto",
-    as_json: AsJson = False,
-) -> None:
-    """Print PSNR, SSIM, demosaic, upsampling, gate and prior tables for a model."""
-    from duolens.calibration.evaluation import evaluation
-
-    if stereo is None and photos is None:
-        raise DuolensError("give --stereo, --photos or both.")
-    tables = evaluation.evaluate(find_weights(model), stereo, photos, setup or (1, 2), backend)
-    if as_json:
-        return print_json(tables)
-    for title, rows in tables.items():
-        print_table(title, rows)
