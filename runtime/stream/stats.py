@@ -31,7 +31,7 @@ class StreamStats:
 
     received: int
     delivered: int
-    fallbacks: int
+    fallbacks: int  # results that one camera made alone
     dropped: dict[str, int]
     skew: Percentiles | None
     latency: dict[str, Percentiles]
@@ -39,7 +39,7 @@ class StreamStats:
 
     def __str__(self) -> str:
         alone = f" ({self.kept_unpaired} unpaired)" if self.kept_unpaired else ""
-        lines = [f"{self.delivered} frames, {self.fallbacks} of them fallbacks{alone}; {describe_drops(self.dropped)}"]
+        lines = [f"{self.delivered} frames, {self.fallbacks} from one camera{alone}; {describe_drops(self.dropped)}"]
         rows = {**self.latency, **({"skew": self.skew} if self.skew else {})}
         lines += [f"  {name:7} p50 {ms.p50:7.2f}  p95 {ms.p95:7.2f}  p99 {ms.p99:7.2f} ms" for name, ms in rows.items()]
         return "\n".join(lines)

@@ -25,6 +25,7 @@ from duolens.runtime.io.sources import (
     check_same_frames,
     open_source,
 )
+from duolens.runtime.model.spec import UNMATCHED
 from duolens.runtime.pixels.parallax import side_from_parallax
 from duolens.runtime.rig.geometry import OPPOSITE
 from duolens.runtime.rig.rig import Rig
@@ -112,7 +113,7 @@ def fuse_clip(
                 sink.write(result)
                 if result.reason and result.reason not in reasons:
                     reasons.add(result.reason)
-                    logger.info("fallback: %s", result.reason)
+                    logger.info("from one camera alone: %s", result.reason)
         finally:
             results.close()
             if results.stats.delivered:
@@ -123,7 +124,7 @@ def fuse_clip(
 
 def _work_out_rig(clip: Clip, options: dict[str, Any]) -> Rig:
     """The rig of stored frames. A side that is not given comes from the first pair that shows one."""
-    first = next(clip.loaded_pairs())
+    first, options = next(clip.loaded_pairs()), options | {"gate": True}  # the gate's verdicts tell the sides apart
     with api.open_for(*first, clip.fields, **options) as probe:
         rig = probe.rig
         if "mono_side" in clip.fields or rig.calibration or side_from_parallax(first[0].data, first[1].data, rig):
@@ -143,8 +144,10 @@ def _find_telling_pair(clip: Clip, given: api.Pipeline, opposite: api.Pipeline) 
         for index, (mono, color) in enumerate(islice(clip.loaded_pairs(), SEARCHED_FRAMES)):
             if index < next_try:
                 continue
-            verdicts = (side.examine(mono.data, color.data, [])[0] for side in (given, opposite))
-            if side_from_parallax(mono.data, color.data, given.rig) or shows_side(*verdicts):
+            verdicts = [side.examine(mono.data, color.data, [])[0] for side in (given, opposite)]
+            # In the colour view a wrong side hardly lowers the score, since the picture then leaves the mono frame out.
+            matches_one_side = {verdict.refusal for verdict in verdicts} == {None, UNMATCHED}
+            if matches_one_side or shows_side(*verdicts) or side_from_parallax(mono.data, color.data, given.rig):
                 return mono, color
             next_try = int(index * SEARCH_GROWTH)
     return None

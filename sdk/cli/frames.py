@@ -8,7 +8,19 @@ from typer import Argument, Option
 
 from duolens import api
 from duolens.cli.clips import fuse_clip
-from duolens.cli.options import BackendName, Model, Output, RigFile, Threads, Tolerance, check_not_an_input, parse_size
+from duolens.cli.options import (
+    BackendName,
+    Model,
+    Output,
+    RigFile,
+    Threads,
+    Tolerance,
+    View,
+    check_not_an_input,
+    parse_balance,
+    parse_exposure,
+    parse_size,
+)
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.io import sinks
 from duolens.runtime.io.images import FRAME_SUFFIXES, RAW_SUFFIXES, check_image_suffix, write_image
@@ -22,7 +34,12 @@ Source = Annotated[str, Argument(help="An image, folder, video, .raw file, /dev/
 Side = Annotated[str | None, Option(help="left, right, top or bottom. By default it is worked out.")]
 ColorFormat = Annotated[str | None, Option(help="The colour camera's format, such as SRGGB8.")]
 MonoFormat = Annotated[str | None, Option(help="The mono camera's format, such as Y12.")]
-Gate = Annotated[bool, Option(help="Return the colour camera's own image when fusion fails.")]
+Stops = Annotated[str, Option(metavar="STOPS|auto", help="Digital gain: 1 doubles the light; auto follows the scene.")]
+Balance = Annotated[
+    str | None, Option(metavar="R,G,B|auto", help="Gains for a Bayer camera, in place of the rig's or the file's.")
+]
+Temporal = Annotated[bool, Option(help="Use earlier frames too, in the colour view.")]
+Gate = Annotated[bool, Option(help="Leave out the mono camera when it is faulty or does not match.")]
 Rate = Annotated[float | None, Option(min=0.1, max=1000, help="Frames per second of a video made from images.")]
 
 
@@ -35,17 +52,23 @@ def fuse(
     mono_side: Side = None,
     color_format: ColorFormat = None,
     mono_format: MonoFormat = None,
+    view: View = None,
+    exposure: Stops = "0",
+    white_balance: Balance = None,
+    temporal: Temporal = True,
     gate: Gate = True,
     backend: BackendName = "auto",
     threads: Threads = None,
     fps: Rate = None,
 ) -> None:
     """Fuse two images, two folders or two videos."""
-    fields = api.rig_fields(rig, mono_side=mono_side, color_format=color_format, mono_format=mono_format)
+    formats = {"color_format": color_format, "mono_format": mono_format}
+    fields = api.rig_fields(rig, mono_side=mono_side, white_balance=parse_balance(white_balance), **formats)
     options: dict[str, Any] = {"model": model, "backend": backend, "threads": threads, "gate": gate}
+    options |= {"view": view, "exposure": parse_exposure(exposure)}
     are_images = [_is_one_frame(source, output) for source in (mono, color)]
     if not any(are_images):
-        return fuse_clip(mono, color, output, fields, options, {}, fps)
+        return fuse_clip(mono, color, output, fields, options, {"temporal": temporal}, fps)
     if not all(are_images):
         raise DuolensError(f"{mono if are_images[0] else color} is one image, but the other input is not.")
     if not sinks.is_on_disk(output):
@@ -56,7 +79,7 @@ def fuse(
         frames = list(readers.map(load_frame, (mono, color), ("mono", "color")))
     result = api.fuse(frames[0], frames[1], **options, **fields)
     write_image(output, result.image)
-    outcome = "fused" if result.fused else f"the colour camera's own image, because {result.reason}"
+    outcome = "fused" if result.fused else f"from one camera alone, because {result.reason}"
     print(f"{output}: {outcome} (score {result.score:.1f} dB)")
 
 
@@ -72,6 +95,10 @@ def stream(
     output: Sink,
     rig: Annotated[Path, Option(help="A rig file.")],
     model: Model = "fast",
+    view: View = None,
+    exposure: Stops = "0",
+    white_balance: Balance = None,
+    temporal: Temporal = True,
     gate: Gate = True,
     backend: BackendName = "auto",
     threads: Threads = None,
@@ -81,9 +108,11 @@ def stream(
     frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
 ) -> None:
     """Fuse two cameras until they end or Ctrl-C, into a video, numbered images, a URL or a GStreamer pipeline."""
-    options = {"model": model, "backend": backend, "threads": threads, "gate": gate}
-    stream_options = {"tolerance": tolerance, "keep_unpaired": keep_unpaired}
-    fuse_clip(mono, color, output, api.rig_fields(rig), options, stream_options, fps, frames)
+    fields = api.rig_fields(rig, white_balance=parse_balance(white_balance))
+    options: dict[str, Any] = {"model": model, "backend": backend, "threads": threads, "gate": gate}
+    options |= {"view": view, "exposure": parse_exposure(exposure)}
+    stream_options = {"tolerance": tolerance, "keep_unpaired": keep_unpaired, "temporal": temporal}
+    fuse_clip(mono, color, output, fields, options, stream_options, fps, frames)
 
 
 def demosaic(
