@@ -58,6 +58,7 @@ class Capture:
     color: Any
     truth: np.ndarray | None = None  # the mono camera's view in colour
     color_truth: np.ndarray | None = None
+    light: str = ""  # the simulated one, if any
 
 
 def read_stereo(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
