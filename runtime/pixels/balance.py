@@ -17,6 +17,7 @@ SATURATION_SPREAD = 0.9  # a real sensor's pixels saturate within this share of 
 LEAST_BLOWN = 0.002  # of the quads
 LEAST_CAST = 1.1
 HOT_PIXELS = 8  # that a sample may hold
+BALANCE_RATE = 0.05  # the share of the way to a frame's own balance that a stream goes in one frame
 
 
 def white_balance_of(rig: Rig) -> Gains | Literal["auto"] | None:

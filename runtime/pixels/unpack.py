@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from duolens.runtime.errors import FrameError
-from duolens.runtime.pixels.balance import exceeds, gray_world, saturation_level, white_balance_of
+from duolens.runtime.pixels.balance import BALANCE_RATE, exceeds, gray_world, saturation_level, white_balance_of
 from duolens.runtime.pixels.curves import CURVES
 from duolens.runtime.pixels.formats import Format, yuv_matrix
 from duolens.runtime.pixels.frames import byte_rows, check_gpu_array, gray_channel, on_gpu
@@ -16,7 +16,6 @@ from duolens.runtime.rig.rig import Camera, Rig
 from duolens.runtime.workers import Workers, kernel, to_byte
 
 TABLE_BITS = 14  # finer than an 8-bit step even in the toe of the sRGB curve
-BALANCE_MEMORY = 0.95  # per frame of a stream
 SAMPLED_QUAD_ROWS = 16
 THREADED_PIXELS = 2**18  # a smaller frame is done sooner than threads wake
 
@@ -107,7 +106,7 @@ class Unpacker:
             if not self._steady or self._gains is None:
                 self._gains = gains
             elif gains is not None:  # a black or blown frame says nothing about the light
-                self._gains = BALANCE_MEMORY * self._gains + (1 - BALANCE_MEMORY) * gains
+                self._gains = self._gains + BALANCE_RATE * (gains - self._gains)
         if self._estimates_balance or saturation != self._saturation:
             self._tables = self._make_tables()
 
