@@ -39,7 +39,8 @@ def test_light_is_written_as_the_pipeline_reads_it(layout):
     picture = blocks.repeat(2, 0).repeat(2, 1)
     light = ((picture / 255 + 0.055) / 1.055) ** 2.4
     frame = write_light(light, camera, rig)
-    assert np.abs(Unpacker(rig, camera, Workers(1))(frame) - picture).max() <= 2
+    unpacked = Unpacker(rig, camera, Workers(1))(frame)
+    assert np.abs((unpacked[..., ::-1] if layout.order == "BGR" else unpacked) - picture).max() <= 2
     assert np.abs(read_light(frame, camera, rig) - light).max() < 0.015
 
 
