@@ -101,7 +101,7 @@ class Context(nn.Module):
         merge = [Gated(coarse) for _ in range(blocks)] or [conv_relu(coarse, coarse)]
         self.merge = nn.Sequential(*merge, Conv(coarse, width, 1))
         self.eighth = nn.Sequential(*([Gated(width) for _ in range(2 * blocks)] or [conv_relu(width, width)]))
-        self.conclude = Head(width, 3 * SCALES + 5, 1, gain=0.1)
+        self.conclude = Head(width, 3 * SCALES + 9, 1, gain=0.1)
 
     def forward(self, cues: Tensor, hints: Tensor, conditions: Tensor) -> Tensor:
         eighth = F.relu(self.read_hints(hints) + cues + self.read_conditions(conditions))
@@ -110,9 +110,9 @@ class Context(nn.Module):
 
     def finish(self, painted: Tensor, context: Tensor, pyramid: Pyramid) -> Denoised:
         """Adds the coarse picture, whose details are gated as the bands are."""
-        gates, correction, keep, doubt = self.conclude(context).split([3 * SCALES, 3, 1, 1], 1)
+        gates, correction, slopes, shares, doubt = self.conclude(context).split([3 * SCALES, 3, 2, 3, 1], 1)
         noise = sum((pyramid.details * torch.sigmoid(2 * gates)).split(3, 1))
-        coarse = torch.cat([pyramid.colors - noise + 0.1 * correction, pyramid.colors, torch.sigmoid(2 * keep)], 1)
+        coarse = torch.cat([pyramid.colors - noise + 0.1 * correction, pyramid.colors, slopes, torch.sigmoid(2 * shares)], 1)
         return Denoised(painted, coarse, doubt)
 
 
@@ -128,14 +128,13 @@ class LightDenoiser(nn.Module):
         self.local_gates = Conv(bands, bands, 1, gain=0.03)
         self.context_gates = Conv(width, bands, 1, gain=0.3)
         self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
-        self.correct = Conv(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
     def forward(self, cells: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
         bands = self.bands(cells).to(self.paint.precision)
         energy = bands * bands
         context = self.context(self.read_bands(bands) + torch.tanh(self.read_energy(energy)), coarse.hints, conditions)
-        gates = torch.sigmoid(self.local_gates(energy) + _enlarged(self.context_gates(context)))
-        return self.context.finish(self.paint(bands * gates) + _enlarged(self.correct(context)), context, coarse)
+        gates = torch.sigmoid(self.local_gates(energy) + double(self.context_gates(context)))
+        return self.context.finish(self.paint(bands * gates), context, coarse)
 
 
 class DeepDenoiser(nn.Module):

@@ -31,11 +31,13 @@ class Coarse(NamedTuple):
 
     clean: Tensor
     noisy: Tensor
+    slopes: Tensor  # these two add to the cells' own
+    damping: Tensor
     keep: Tensor  # the share of an RGB frame that stays as it came
 
 
 PAINTED_PLANES = (CELL * CELL, 3 * 4, 2, 2)
-COARSE_PLANES = (3, 3, 1)
+COARSE_PLANES = (3, 3, 2, 2, 1)
 
 
 def enlarge(planes: Tensor, factor: int, like: Tensor, mode: str = "bilinear") -> Tensor:
@@ -122,14 +124,15 @@ def local_means(means: Tensor) -> Tensor:
 def from_cells(painted: Tensor, coarse: Tensor, means: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
     """The guided upsample: linear RGB from the denoiser's planes, and the share of an RGB frame to keep."""
     cells = Painted(*painted.split(PAINTED_PLANES, 1))
-    clean, noisy, keep = F.interpolate(coarse, scale_factor=2.0, mode="bilinear").split(COARSE_PLANES, 1)
-    passed = 1 - torch.cat([cells.damping, cells.damping[:, 1:]], 1)
-    luma, red, blue = (clean + passed * (local_means(means[:, :3]) - noisy)).split(1, 1)
+    wide = Coarse(*F.interpolate(coarse, scale_factor=2.0, mode="bilinear").split(COARSE_PLANES, 1))
+    damping, slopes = cells.damping + wide.damping, cells.slopes + wide.slopes + 1
+    passed = 1 - torch.cat([damping, damping[:, 1:]], 1)
+    luma, red, blue = (wide.clean + passed * (local_means(means[:, :3]) - wide.noisy)).split(1, 1)
     green = luma - (red + blue) / 4
     base = torch.cat([green + red, green, green + blue], 1)
     quads = F.pixel_shuffle(cells.quads, 2) + F.interpolate(base, scale_factor=2.0)
-    slopes = torch.cat([cells.slopes[:, :1] + 1, torch.ones_like(green), cells.slopes[:, 1:] + 1], 1)
-    slopes, keep = (F.interpolate(planes, scale_factor=float(CELL)) for planes in (slopes, keep))
+    slopes = torch.cat([slopes[:, :1], torch.ones_like(green), slopes[:, 1:]], 1)
+    slopes, keep = (F.interpolate(planes, scale_factor=float(CELL)) for planes in (slopes, wide.keep))
     values = F.interpolate(quads, scale_factor=2.0, mode="bilinear") + slopes * F.pixel_shuffle(cells.detail, CELL)
     return levels.decode((values + (values.square() + SOFT_BLACK).sqrt()) / 2), keep
 

@@ -23,7 +23,7 @@ from duolens.runtime.workers import Workers, frozen, kernel, to_byte
 
 # Where each group begins among the painted planes, and among the coarse ones.
 QUADS, SLOPES, DAMPING = 16, 28, 30
-NOISY, KEEP = 3, 6
+NOISY, COARSE_SLOPES, COARSE_DAMPING, KEEP = 3, 6, 8, 10
 DEGREE = 5
 NEAR, FAR = np.float32(0.75), np.float32(0.25)  # the weights of a bilinear doubling
 NO_FRAME, NO_TABLE = frozen(np.empty((0, 0), np.uint8)), np.empty(0, np.float32)
@@ -44,9 +44,10 @@ def _cell_colors(painted: Array, coarse: Array, means: Array, y: int, out: Array
     for plane in range(3):
         above, below, damping = means[plane, y], means[plane, y + 1], painted[DAMPING + min(plane, 1), y]
         clean, noisy, line = coarse[plane], coarse[NOISY + plane], out[plane]
+        wide_damping = coarse[COARSE_DAMPING + min(plane, 1)]
         for x in range(len(line)):
             mean = (above[x] + above[x + 1] + below[x] + below[x + 1]) * QUARTER
-            line[x] = clean[x] + (ONE - damping[x]) * (mean - noisy[x])
+            line[x] = clean[x] + (ONE - damping[x] - wide_damping[x]) * (mean - noisy[x])
     first, second, third = out[0], out[1], out[2]
     for x in range(len(first)):
         red, blue = second[x], third[x]
@@ -69,9 +70,15 @@ def _quad_row(painted: Array, base: Array, y: int, half: int, padded: Array, out
 
 
 @kernel
-def _repeat(values: Array, plus: float, out: Array) -> None:
+def _repeat(values: Array, out: Array) -> None:
     for x in range(len(values)):
-        out[4 * x] = out[4 * x + 1] = out[4 * x + 2] = out[4 * x + 3] = values[x] + plus
+        out[4 * x] = out[4 * x + 1] = out[4 * x + 2] = out[4 * x + 3] = values[x]
+
+
+@kernel
+def _slope_row(own: Array, wide: Array, out: Array) -> None:
+    for x in range(len(own)):
+        out[4 * x] = out[4 * x + 1] = out[4 * x + 2] = out[4 * x + 3] = own[x] + wide[x] + ONE
 
 
 @kernel
@@ -166,9 +173,10 @@ def _display(
             next_quad += 1
         if sloped != y // CELL:
             sloped = y // CELL
-            _repeat(painted[SLOPES, sloped], ONE, slopes[0])
-            _repeat(painted[SLOPES + 1, sloped], ONE, slopes[2])
-            _repeat(coarse_rows[sloped % 2, KEEP], ZERO, keep)
+            wide = coarse_rows[sloped % 2]
+            _slope_row(painted[SLOPES, sloped], wide[COARSE_SLOPES], slopes[0])
+            _slope_row(painted[SLOPES + 1, sloped], wide[COARSE_SLOPES + 1], slopes[2])
+            _repeat(wide[KEEP], keep)
         _light_row(painted, y, quads[near % 3], quads[far % 3], slopes, levels, detail, light)
         if len(frame):
             _keep_frame(frame[y - top], table, keep[left:], light, left)
