@@ -112,7 +112,9 @@ class Context(nn.Module):
         """Adds the coarse picture, whose details are gated as the bands are."""
         gates, correction, slopes, shares, doubt = self.conclude(context).split([3 * SCALES, 3, 2, 3, 1], 1)
         noise = sum((pyramid.details * torch.sigmoid(2 * gates)).split(3, 1))
-        coarse = torch.cat([pyramid.colors - noise + 0.1 * correction, pyramid.colors, slopes, torch.sigmoid(2 * shares)], 1)
+        coarse = torch.cat(
+            [pyramid.colors - noise + 0.1 * correction, pyramid.colors, slopes, torch.sigmoid(2 * shares)], 1
+        )
         return Denoised(painted, coarse, doubt)
 
 

@@ -43,6 +43,18 @@ class Layout(NamedTuple):
         return self.offsets(torch.eye(2, device=like.device)[..., None, None])[..., 0, 0].T
 
 
+class Brief(NamedTuple):
+    """All that is needed from the denoiser on."""
+
+    cells: Tensor
+    means: Tensor
+    maps: Tensor
+    conditions: Tensor
+    levels: Tensor
+    frame: Tensor
+    is_rgb: Tensor
+
+
 class Rendered(NamedTuple):
     light: Tensor  # linear RGB
     doubt: Tensor
@@ -51,6 +63,7 @@ class Rendered(NamedTuple):
     logits: Tensor
     refined: list[Refined]
     faults: Tensor
+    brief: Brief
 
 
 def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_mono: Tensor) -> Rendered:
@@ -84,8 +97,14 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
         on_map(trust, pitch, shots.color.noise_left.shape[2:]), shots.color.noise_left, shots.mono.noise_left, uses_mono
     )
     told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
-    painted, coarse, doubt = network.denoiser(cells, pyramid(means, maps), told)
-    light, keep = passes.from_cells(painted, coarse, means, levels)
-    light = torch.lerp(light, shots.frame, keep * shots.color.kind[:, 1:])
+    brief = Brief(cells, means, maps, told, levels.pack(), shots.frame, shots.color.kind[:, 1:])
     noises = Noise.unpack(measured[0]), Noise.unpack(measured[1])
-    return Rendered(light, doubt, levels, noises, logits, steps, network.inspector(steps[-1].features, steps[-1].trust))
+    faults = network.inspector(steps[-1].features, steps[-1].trust)
+    return Rendered(*denoise(network, brief), levels, noises, logits, steps, faults, brief)
+
+
+def denoise(network: ColorFusion, brief: Brief) -> tuple[Tensor, Tensor]:
+    """Linear RGB, and the doubt."""
+    painted, coarse, doubt = network.denoiser(brief.cells, pyramid(brief.means, brief.maps), brief.conditions)
+    light, keep = passes.from_cells(painted, coarse, brief.means, Levels.unpack(brief.levels))
+    return torch.lerp(light, brief.frame, keep * brief.is_rgb), doubt

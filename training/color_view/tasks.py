@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.fusion import ColorFusion
 from duolens.networks.layers import mosaic
 from duolens.training.color_view import losses
@@ -15,16 +17,19 @@ from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.faults import MonoView, mono_view
 from duolens.training.color_view.optics import to_light
-from duolens.training.color_view.render import Layout, Rendered, render
+from duolens.training.color_view.render import Brief, Layout, Rendered, denoise, render
 from duolens.training.color_view.scenes import Scene, draw_scene
 from duolens.training.color_view.sensors import Sensor, demosaic_plainly
 from duolens.training.color_view.shots import Shots, draw_shots, raw_shots
 from duolens.training.data import Corpus, at_least
+from duolens.training.draws import pick
 from duolens.training.loop import StaticTask
 from duolens.training.losses import decibels, squared_error
 
 CROP, REACH = (192, 384), 96
 GPU_BATCH, CPU_BATCH = 20, 4
+LIGHT_ECHOES, DEEP_ECHOES = 3, 1  # steps of the denoiser alone, after each step of all networks
+REMEMBERED_BATCHES = 120
 CAPPED_SHARE = 0.08
 VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
 VALIDATION_LIGHTS = (50, 500, 5000)
@@ -44,9 +49,21 @@ class ColorFusionTask(StaticTask):
         self._corpus, self._atlas = corpus, atlas
         self._dice = Dice(GPU_BATCH if corpus.device.type == "cuda" else CPU_BATCH, corpus.device)
         self._layouts = DEEP_LAYOUTS if network.architecture.is_deep else LIGHT_LAYOUTS
+        is_deep = network.architecture.is_deep
+        self._echoes = 0 if corpus.device.type == "cuda" else DEEP_ECHOES if is_deep else LIGHT_ECHOES
+        self._heard: deque[tuple[Brief, Tensor]] = deque(maxlen=REMEMBERED_BATCHES)
+        self._steps = 0
 
     def loss(self) -> Tensor:
-        dice, layout = self._dice, self._layouts[self.variant]
+        """On a CPU, drawing and aligning a batch costs more than denoising it. So recent batches come round again."""
+        self._steps += 1
+        if self._echoes and self._heard and self._steps % (self._echoes + 1):
+            brief, truth = pick(self._heard)
+            return _denoiser_loss(*denoise(self.network, brief), brief, truth)
+        return self._fresh_loss(pick(self._layouts) if self._echoes else self._layouts[self.variant])
+
+    def _fresh_loss(self, layout: Layout) -> Tensor:
+        dice = self._dice
         with torch.no_grad():
             scene = draw_scene(self._atlas, dice, CROP, REACH)
             seen = mono_view(scene, dice, REACH)
@@ -56,11 +73,11 @@ class ColorFusionTask(StaticTask):
             is_refused = (seen.is_unmatched | seen.is_blurred) & dice.chance(0.5)
             uses_mono = (~(is_refused | dice.chance(CAPPED_SHARE))).float()
         rendered = render(self.network, shots, layout, REACH // (2 * layout.pitch), uses_mono)
-        error = losses.display_error(rendered.light, shots.truth)
+        if self._echoes:
+            self._heard.append((Brief(*(planes.detach() for planes in rendered.brief)), shots.truth))
         recordings = shots.color.single, shots.mono.single
         return (
-            losses.picture_loss(error)
-            + 0.01 * losses.doubt_loss(rendered.doubt, error, rendered.levels.scale)
+            _denoiser_loss(rendered.light, rendered.doubt, rendered.brief, shots.truth)
             + 0.1 * sum(losses.noise_loss(*pair) for pair in zip(rendered.noises, recordings))
             + _alignment_loss(rendered, scene, seen, layout.pitch)
         )
@@ -84,6 +101,11 @@ class ColorFusionTask(StaticTask):
                 )
         log.info("PSNR by light, at pitches 1, 2, 3 and capped: %s", " ".join(f"{figure:.2f}" for figure in figures))
         return torch.stack(figures).mean().item()
+
+
+def _denoiser_loss(light: Tensor, doubt: Tensor, brief: Brief, truth: Tensor) -> Tensor:
+    error = losses.display_error(light, truth)
+    return losses.picture_loss(error) + 0.01 * losses.doubt_loss(doubt, error, Levels.unpack(brief.levels).scale)
 
 
 def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
