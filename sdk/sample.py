@@ -6,20 +6,32 @@ import cv2
 import numpy as np
 
 from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.evaluation.sensors import shoot
 from duolens.calibration.evaluation.simulate import mosaic, simulate
 from duolens.runtime.rig.rig import Rig
 
 CREDIT = "Motorcycle, Middlebury 2014 stereo datasets (Scharstein et al.), as shipped with scikit-image"
+SIZE = (740, 500)
 
 
-def sample_capture(size: tuple[int, int] = (740, 500), *, bayer: bool = True, setup: int = 2) -> Capture:
+def sample_capture(size: tuple[int, int] = SIZE, *, bayer: bool = True, setup: int = 2) -> Capture:
     """The pair as a mono and a noisy colour camera of this (width, height) would shoot it."""
-    from skimage.data import stereo_motorcycle
-
-    left, right = (_resized(view[:500, :740], *size) for view in stereo_motorcycle()[:2])
+    left, right = _views(size)
     mono, color = simulate(left, right, setup)
     rig = Rig(*size, "SRGGB8" if bayer else "RGB24")
     return Capture("motorcycle", rig, mono, mosaic(color) if bayer else color, left, right)
+
+
+def raw_sample(size: tuple[int, int] = SIZE, light: str = "night", frame: int = 0) -> Capture:
+    """The pair as 12-bit RAW sensors would record it by "day", at "dusk" or at "night". Each `frame` has new noise."""
+    return shoot(*_views(size), light, "motorcycle", frame)
+
+
+def _views(size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    from skimage.data import stereo_motorcycle
+
+    left, right = (_resized(view[: SIZE[1], : SIZE[0]], *size) for view in stereo_motorcycle()[:2])
+    return left, right
 
 
 def _resized(view: np.ndarray, width: int, height: int) -> np.ndarray:

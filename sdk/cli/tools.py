@@ -4,50 +4,45 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-import cv2
 import typer
 from typer import Option
 
 from duolens.api import Pipeline, rig_fields
 from duolens.cli.options import AsJson, BackendName, Model, RigFile, Threads, parse_size, print_json, print_table
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.io.images import write_image
+from duolens.runtime.io.images import check_image_suffix, write_image
 from duolens.runtime.io.loading import infer_rig, load_frame
 from duolens.runtime.rig.rig import Rig
 
 
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("duolens-demo"),
+    picture: Annotated[Path | None, Option(help="Where to write the picture, if not as demo.png there.")] = None,
     model: Model = "fast",
     backend: BackendName = "auto",
 ) -> None:
-    """Fuse a real stereo pair, and write a picture of the result."""
+    """Fuse a real stereo pair as sensors would record it at night, and write its frames and a picture."""
     from duolens.bench import time_calls
-    from duolens.calibration.evaluation.metrics import psnr
-    from duolens.demo import contact_sheet
-    from duolens.sample import CREDIT, sample_capture
+    from duolens.demo import compare, contact_sheet
+    from duolens.sample import CREDIT, raw_sample
 
-    shot = sample_capture()
-    assert shot.truth is not None and shot.color_truth is not None
+    picture = picture or output / "demo.png"
+    check_image_suffix(picture)
+    shot = raw_sample()
     with Pipeline(shot.rig, model, backend) as pipeline:
-        result = pipeline.process(shot.mono, shot.color)
+        result, panels = compare(pipeline, shot)
         timing = time_calls(lambda: pipeline.process(shot.mono, shot.color), 0.3)
-    camera = cv2.cvtColor(shot.color, cv2.COLOR_BayerRGGB2RGB_EA)
-    before, after = psnr(camera, shot.color_truth), psnr(result.image, shot.truth if result.fused else shot.color_truth)
-    panels = [
-        ("Mono camera", cv2.cvtColor(shot.mono, cv2.COLOR_GRAY2RGB), False),
-        (f"Colour camera, {before:.1f} dB", camera, True),
-        (f"duolens, {after:.1f} dB", result.image, not result.fused),
-    ]
-    files = {"mono": shot.mono, "bayer": shot.color, "result": result.image, "demo": contact_sheet(panels)}
-    for name, image in files.items():
+    for name, image in {"mono": shot.mono, "bayer": shot.color, "result": result.image}.items():
         write_image(output / f"{name}.png", image)
-    print(f"Scene: {CREDIT}; the cameras' noise is simulated.")
-    print(f"PSNR: colour camera {before:.1f} dB, duolens {after:.1f} dB {result.reason}".rstrip())
-    print(
-        f"Time: {timing['median_ms']:.1f} ms for {shot.rig.mono} on {pipeline.backend.name} ({pipeline.backend.device})"
-    )
-    print(f"Picture: {output / 'demo.png'}")
+    shot.rig.save(output / "rig.yaml")
+    write_image(picture, contact_sheet(panels))
+    print(f"Scene: {CREDIT}; the sensors' noise at night is simulated.")
+    print(*(panel.caption for panel in panels), sep="\n")
+    if not result.fused:
+        print(f"The pair was not fused, because {result.reason}.")
+    device = f"{pipeline.backend.name} ({pipeline.backend.device})"
+    print(f"Time: {timing['median_ms']:.1f} ms for {shot.rig.mono} + {shot.rig.color} on {device}")
+    print(f"Picture: {picture}")
 
 
 def bench(
