@@ -14,6 +14,10 @@ class Packing:
     def __init__(self, **groups: int) -> None:
         self.groups, self.planes = groups, sum(groups.values())
 
+    def start(self, name: str) -> int:
+        """The index of a group's first plane."""
+        return sum(list(self.groups.values())[: list(self.groups).index(name)])
+
     def pack(self, **groups: Tensor) -> Tensor:
         return torch.cat([groups[name] for name in self.groups], 1)
 

@@ -31,6 +31,7 @@ HALVES = Packing(mono=1, view=3)
 SURVEYED = Packing(clues=CLUES, tone_sums=4, tone_weight=1, cues=4)
 # What `settle` gives. The last three are the same all over the frame.
 GUIDES = Packing(chroma=2, radius=1, tone_terms=len(RIDGE), tone_share=1, grain=2)
+TONE_SHARE = "guides", GUIDES.start("tone_share")  # for `MonoView.steady_share`
 # Eight bits drown the faint texture by which plain surfaces are matched, and a calibration may hold none to show it.
 ALWAYS_FLOAT = ("matcher.",)
 USUAL_LOG_GRAIN = -3.2
