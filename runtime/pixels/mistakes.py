@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from duolens.runtime.errors import FrameError
+from duolens.runtime.io.images import to_uint8
 from duolens.runtime.pixels.formats import BAYER_ORDERS, raw_format
 from duolens.runtime.pixels.frames import byte_rows, is_gray, on_gpu
 from duolens.runtime.pixels.rows import sensor_codes
@@ -83,9 +84,9 @@ def _shows_picture(words: np.ndarray) -> bool:
 
 
 def _check_has_color(image: Any) -> None:
-    """A gray image saved as RGB is a mono image."""
+    """A gray picture saved as RGB is a mono image. Gray noise is what a capped colour camera's ISP may give."""
     is_rgb = isinstance(image, np.ndarray) and image.shape[2:] in ((3,), (4,)) and image.dtype in (np.uint8, np.uint16)
-    if is_rgb and is_gray(image) and np.ptp(image[..., 0]) > 0:
+    if is_rgb and is_gray(image) and _shows_picture(to_uint8(image[..., 0])):
         raise FrameError("the color frame is a gray image. Are the two frames swapped?")
 
 
