@@ -34,6 +34,17 @@ def raw_shot():
     return sample_capture((296, 200))
 
 
+@pytest.fixture(params=["color", "mono"])
+def view(request):
+    return request.param
+
+
+@pytest.fixture
+def truth(view, shot):
+    """What `shot` and `raw_shot` should give in this view."""
+    return shot.color_truth if view == "color" else shot.truth
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(__file__).parents[2] / "shared" / "data"

@@ -6,6 +6,7 @@ import fake_cuda
 import numpy as np
 import pytest
 import torch
+from test_any_rig import frames_for
 
 import duolens
 from duolens import BackendError, Pipeline, Rig
@@ -16,8 +17,10 @@ from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import example_feeds
 from duolens.runtime import backends
+from duolens.sample import raw_sample
 from duolens.weights import SHIPPED, find_weights
 
+MATRIX = np.eye(3).tolist()
 on_hardware = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 
 
@@ -43,32 +46,41 @@ def backend(request, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "fields", "output_format"),
+    ("model", "view", "fields", "output_format"),
     [
-        ("fast", {}, "RGB24"),
-        ("fast", {"color_format": "SGBRG8", "mono_side": "top", "color_matrix": np.eye(3).tolist()}, "NV12"),
-        ("paper", {"color_format": "BGR24", "color_width": 148, "color_height": 100}, "BGR24"),
+        ("fast", "color", {"color_format": "SGBRG10P", "mono_format": "Y12", "color_matrix": MATRIX}, "NV12"),
+        ("fast", "color", {"color_format": "NV12", "color_width": 148, "color_height": 100}, "RGBA32"),
+        ("fast", "mono", {}, "RGB24"),
+        ("fast", "mono", {"color_format": "SGBRG8", "mono_side": "top", "color_matrix": MATRIX}, "NV12"),
+        ("paper", "mono", {"color_format": "BGR24", "color_width": 148, "color_height": 100}, "BGR24"),
     ],
 )
-def test_contract_pictures(backend, shot, raw_shot, model, fields, output_format):
-    rig = Rig(296, 200, **fields)
-    color = {"RGB24": shot.color, "SGBRG8": raw_shot.color, "BGR24": shot.color[::2, ::2]}[rig.color_format]
-    images = []
+def test_contract_pictures(backend, shot, model, view, fields, output_format):
+    rig, images = Rig(296, 200, **fields), []
+    frames = frames_for(rig, shot.mono, shot.color)
     for name in (REAL_GRAPHS_ON_CPU, backend):  # so that onnxruntime, with its kernels, is not its own reference
-        with Pipeline(rig, model, name, output_format=output_format) as pipeline:
-            images.append(pipeline.examine(shot.mono, color, ["fused", "fallback"])[1])
+        with Pipeline(rig, model, name, view=view, output_format=output_format) as pipeline:
+            images.append(pipeline.examine(*frames, pipeline.plan.paths)[1])
     assert min(psnr(images[1][path], images[0][path]) for path in images[0]) > 45
 
 
-def test_contract_threads_streams_and_close(backend, shot):
+def test_contract_threads_streams_and_close(backend, view, shot):
     monos = [np.roll(shot.mono, step, 1) for step in range(4)]
-    with Pipeline(shot.rig, backend=backend, gate=False) as pipeline:
+    with Pipeline(shot.rig, backend=backend, view=view, gate=False) as pipeline:
         expected = [pipeline.process(mono, shot.color).image for mono in monos]
         with ThreadPoolExecutor(3) as pool:
             threaded = list(pool.map(lambda mono: pipeline.process(mono, shot.color), monos))
-        for results in (threaded, list(pipeline.stream(monos, [shot.color] * 4))):
+        for results in (threaded, list(pipeline.stream(monos, [shot.color] * 4, temporal=False))):
             assert min(psnr(result.image, image) for result, image in zip(results, expected, strict=True)) > 55
     pipeline.close()
+
+
+def test_contract_a_stream_remembers_alike(backend):
+    shots, streams = [raw_sample((296, 200), frame=frame) for frame in range(5)], []
+    for name in (REAL_GRAPHS_ON_CPU, backend):
+        with Pipeline(shots[0].rig, backend=name, exposure="auto", threads=1) as pipeline:
+            streams.append(list(pipeline.stream([shot.mono for shot in shots], [shot.color for shot in shots])))
+    assert min(psnr(first.image, second.image) for first, second in zip(*streams, strict=True)) > 45
 
 
 @pytest.mark.parametrize("model", SHIPPED)
@@ -105,10 +117,10 @@ def test_commands_print_the_backend_and_why(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("step", ["begin", "copy", "end", "instantiate"])
-def test_work_that_cannot_be_captured_runs_without_a_cuda_graph(shot, gpu, step):
+def test_work_that_cannot_be_captured_runs_without_a_cuda_graph(view, truth, shot, gpu, step):
     gpu.fail_capture = step
-    with Pipeline(shot.rig, backend="tensorrt") as pipeline:
-        assert psnr(pipeline.process(shot.mono, shot.color).image, shot.truth) > 30
+    with Pipeline(shot.rig, backend="tensorrt", view=view) as pipeline:
+        assert psnr(pipeline.process(shot.mono, shot.color).image, truth) > 30
     gpu.assert_clean()
 
 
@@ -136,24 +148,39 @@ def test_pipelines_share_one_context_and_one_logger(shot, gpu):
     gpu.assert_clean()
 
 
-def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu):
-    with Pipeline(shot.rig, backend="tensorrt") as pipeline:
+@pytest.mark.parametrize(("view", "launches"), [("color", 2), ("mono", 4)])
+def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu, view, launches):
+    with Pipeline(shot.rig, backend="tensorrt", view=view) as pipeline:
         before = gpu.allocations
         fused = [pipeline.process(mono, shot.color).fused for mono in (shot.mono, shot.mono // 32)]
-        assert fused == [True, False] and gpu.allocations == before and gpu.graph_launches >= 4
+        assert fused == [True, False] and gpu.allocations == before and gpu.graph_launches >= launches
     gpu.assert_clean()
 
 
 @pytest.mark.parametrize(("offset", "copies"), [(0, 0), (8, 3)])
-def test_aligned_gpu_arrays_are_used_in_place(shot, gpu, offset, copies):
-    with Pipeline(shot.rig, backend="tensorrt") as pipeline:
+def test_aligned_gpu_arrays_are_used_in_place(view, shot, gpu, offset, copies):
+    with Pipeline(shot.rig, backend="tensorrt", view=view) as pipeline:
+        before = gpu.device_copies
+        pipeline.process(shot.mono, shot.color)
+        own_copies, gpu.device_copies = gpu.device_copies - before, 0
         mono, color, out = (fake_cuda.GpuArray(gpu, array, offset) for array in (shot.mono, shot.color, shot.color * 0))
         assert pipeline.process(mono, color, out=out).image is out
-        assert gpu.device_copies == copies
+        assert gpu.device_copies == own_copies + copies
         for array in (mono, color, out):
             array.free()
         assert (pipeline.process(shot.mono, shot.color).image == out.host).all()
     gpu.assert_clean()
+
+
+@pytest.mark.parametrize(("mono_format", "color_format"), [("Y10P", "SBGGR12P"), ("Y12", "SGRBG10"), ("YUYV", "NV12")])
+def test_the_colour_view_unpacks_gpu_arrays_of_any_format(shot, gpu, mono_format, color_format):
+    rig = Rig(296, 200, color_format, mono_format, mono_stride=640)
+    frames = frames_for(rig, shot.mono, shot.color)
+    with Pipeline(rig, backend="tensorrt", gate=False) as pipeline:
+        arrays = [fake_cuda.GpuArray(gpu, frame) for frame in frames]
+        assert np.array_equal(pipeline.process(*arrays).image, pipeline.process(*frames).image)
+        with pytest.raises(duolens.FrameError, match="mono frame"):
+            pipeline.process(*arrays[::-1])
 
 
 def test_everything_is_freed_after_errors(shot, gpu):
@@ -172,7 +199,7 @@ def test_the_fake_notices_a_missing_sync_a_wrong_context_and_a_leak(shot, gpu, m
     driver = sys.modules["pycuda.driver"]
     with Pipeline(shot.rig, backend="tensorrt", gate=False) as pipeline:
         monkeypatch.setattr(driver.Stream, "synchronize", lambda self: None)
-        assert psnr(pipeline.process(shot.mono, shot.color).image, shot.truth) < 20
+        assert psnr(pipeline.process(shot.mono, shot.color).image, shot.color_truth) < 20
     driver.mem_alloc(8)
     assert {"free before a sync", "mem_alloc without a current context"} <= set(gpu.faults) and gpu.memory
 
@@ -185,7 +212,7 @@ def test_engines_come_from_the_bundle_and_are_rebuilt_for_another_gpu(shot, gpu,
     def builds_to_run(model):
         gpu.builds = 0
         with Pipeline(shot.rig, model, "tensorrt") as pipeline:
-            assert psnr(pipeline.process(shot.mono, shot.color).image, shot.truth) > 30
+            assert psnr(pipeline.process(shot.mono, shot.color).image, shot.color_truth) > 30
         return gpu.builds
 
     count = len(bundle.engines)

@@ -19,15 +19,15 @@ def fake_v4l2():
     return pytest.importorskip("fake_v4l2", reason="V4L2 exists only on Linux")
 
 
-def test_v4l2_uses_the_drivers_stride_and_timestamps(fake_v4l2, monkeypatch, shot):
+def test_v4l2_uses_the_drivers_stride_and_timestamps(fake_v4l2, monkeypatch, view, truth, shot):
     driver = fake_v4l2.Driver(monkeypatch, shot.mono, 296, "GREY")
-    with Pipeline(shot.rig) as pipeline:
+    with Pipeline(shot.rig, view=view) as pipeline:
         stream = pipeline.stream(open_source(DEVICE, "mono", shot.rig), [shot.color] * 9)
         results = [next(stream) for _ in range(3)]
         with pytest.raises(SourceError, match="unplugged"):
             next(stream)
     assert results[1].timestamp == pytest.approx(driver.exposures[1], abs=1e-5)
-    assert psnr(results[2].image, shot.truth) > 30
+    assert psnr(results[2].image, truth) > 30
 
 
 def test_v4l2_refuses_a_mode_that_the_driver_changed(fake_v4l2, monkeypatch, shot):
@@ -45,13 +45,14 @@ def jetson(fake_v4l2, monkeypatch, tmp_path, shot):
     return fake_v4l2.TegraDriver(monkeypatch, words.view(np.uint8), 296, "RG10")
 
 
-def test_a_jetsons_mono_camera_pairs_with_frames_on_the_system_clock(jetson, shot):
+def test_a_jetsons_mono_camera_pairs_with_frames_on_the_system_clock(jetson, view, truth, shot):
     rig = Rig(296, 200, mono_format="SRGGB10", mono_shift=6)
     color = [Frame(shot.color, exposure) for exposure in jetson.exposures]
-    with Pipeline(rig) as pipeline, pipeline.stream(open_source(DEVICE, "mono", rig), color, live=False) as stream:
+    mono = open_source(DEVICE, "mono", rig)
+    with Pipeline(rig, view=view) as pipeline, pipeline.stream(mono, color, live=False) as stream:
         results = list(islice(stream, 2))
     assert [result.timestamp for result in results] == pytest.approx(jetson.exposures[:2], abs=1e-3)
-    assert results[1].fused and psnr(results[1].image, shot.truth) > 30
+    assert results[1].fused and psnr(results[1].image, truth) > 30
 
 
 def test_a_mono_sensor_that_announces_bayer_is_explained(jetson):
@@ -76,10 +77,10 @@ def gstreamer():
 
 
 @pytest.mark.parametrize("layout", ["RGB24", "NV12", "YUYV", "SRGGB8"])
-def test_gstreamer_pipelines(gstreamer, layout):
+def test_gstreamer_pipelines(gstreamer, view, layout):
     rig = Rig(98, 66, layout)  # GStreamer pads rows of this width
     source = "videotestsrc pattern=solid-color foreground-color=0xffc06030 num-buffers=4 ! queue"
-    with Pipeline(rig, gate=False) as pipeline:
+    with Pipeline(rig, view=view, gate=False) as pipeline:
         results = list(pipeline.stream(open_source(source, "mono", rig), open_source(source, "color", rig)))
     assert [round(result.timestamp * 30) for result in results] == [0, 1, 2, 3]
     assert np.abs(results[3].image[8:-8, 8:-8] - np.array([0xC0, 0x60, 0x30])).max() < 8

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from skimage.metrics import structural_similarity
 
+import duolens
 from duolens import Rig
 from duolens.calibration.evaluation.metrics import psnr, ssim
 from duolens.calibration.evaluation.simulate import mosaic
@@ -24,13 +25,41 @@ def pair(raw_shot, tmp_path):
     return tmp_path / "mono.png", tmp_path / "bayer.png"
 
 
-def test_fuse_images_and_headerless_files(cli, pair, raw_shot, tmp_path):
-    assert cli("fuse", *pair, "--color-format", "rggb", "-o", tmp_path / "a.png").status == 0
+def test_fuse_images_and_headerless_files(cli, view, truth, pair, raw_shot, tmp_path):
+    fuse = "fuse", "--view", view
+    assert cli(*fuse, *pair, "--color-format", "rggb", "-o", tmp_path / "a.png").status == 0
     raw_shot.rig.save(tmp_path / "rig.yaml")
     raw_shot.color.tofile(tmp_path / "color.raw")
-    cli("fuse", pair[0], tmp_path / "color.raw", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "b.png")
-    assert psnr(read_image(tmp_path / "a.png"), raw_shot.truth) > 29
+    cli(*fuse, pair[0], tmp_path / "color.raw", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "b.png")
+    assert psnr(read_image(tmp_path / "a.png"), truth) > 29
     assert (read_image(tmp_path / "a.png") == read_image(tmp_path / "b.png")).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "keywords"),
+    [
+        (["--exposure", "+1.5"], {"exposure": 1.5}),
+        (["--exposure", "Auto"], {"exposure": "auto"}),
+        (["--white-balance", "[1.5, 1, 2]"], {"white_balance": (1.5, 1, 2)}),
+        (["--white-balance", "auto"], {"white_balance": "auto"}),
+    ],
+)
+def test_fuse_takes_an_exposure_and_a_white_balance(cli, view, raw_shot, tmp_path, options, keywords):
+    pair = tmp_path / "mono.png", tmp_path / "bayer.png"
+    for path, frame in zip(pair, (raw_shot.mono, raw_shot.color)):
+        write_image(path, frame // 2)
+    assert cli("fuse", *pair, "--color-format", "rggb", "--view", view, *options, "-o", tmp_path / "a.png").status == 0
+    plain, expected = (duolens.fuse(*pair, color_format="rggb", view=view, **more).image for more in ({}, keywords))
+    assert np.array_equal(read_image(tmp_path / "a.png"), expected) and psnr(plain, expected) < 35
+
+
+@pytest.mark.parametrize(("covered", "is_gray"), [("mono", False), ("colour", True)])
+def test_fuse_names_the_covered_camera(cli, pair, tmp_path, covered, is_gray):
+    write_image(pair[is_gray], np.zeros((200, 296), np.uint8))
+    done = cli("fuse", *pair, "--color-format", "rggb", "-o", tmp_path / "out.png")
+    assert done.status == 0 and f"from one camera alone, because the {covered} camera is covered" in done.out
+    image = read_image(tmp_path / "out.png")
+    assert image.std() > 20 and (np.ptp(image, axis=2).max() == 0) == is_gray
 
 
 def test_demosaic(cli, shot, tmp_path):
@@ -51,6 +80,12 @@ def test_bad_input_is_one_line_and_leaves_no_file(cli, pair, tmp_path):
         ((*pair, *bayer, "-o", pair[0] / "out.png"), "cannot write"),
         ((*pair, *bayer, "-o", tmp_path / "out.pgn"), "'.png'"),
         ((*pair, *bayer, "-o", pair[0]), "input too"),
+        ((*pair, *bayer, *out, "--view", "colour"), "'color'"),
+        ((*pair, *bayer, *out, "--view", "color", "--model", "paper"), "only the mono view"),
+        ((*pair, *bayer, *out, "--exposure", "1,5"), "'1,5'"),
+        ((*pair, *bayer, *out, "--exposure", "nan"), "stops from"),
+        ((*pair, *bayer, *out, "--white-balance", "1.9,1.6"), "three gains"),
+        ((*pair, *bayer, *out, "--white-balance", "1.9,0,1.6"), "white_balance"),
         (pair, "--output"),
     ]:
         done = cli("fuse", *arguments)
@@ -84,6 +119,15 @@ def test_doctor_passes_good_backends_and_fails_a_broken_one(cli, gpu, monkeypatc
     assert done.status == 0 and all(f"{name}: ok" in done.out for name in ("tensorrt", "onnxruntime", "torch"))
     monkeypatch.setitem(kernels.KERNELS, "paint", lambda workers, *arrays: np.copyto(arrays[-1], 0))
     assert cli("doctor").status == 1
+
+
+def test_the_demo_shows_what_each_step_gains(cli, tmp_path):
+    done = cli("demo", "-o", tmp_path, "--picture", tmp_path / "docs" / "demo.jpg")
+    as_it_is, denoised, fused = map(float, re.findall(r": ([\d.]+) dB", done.out))
+    assert denoised > as_it_is + 5 and fused > denoised + 0.5
+    assert read_image(tmp_path / "docs" / "demo.jpg").shape[1] > 3 * 740
+    again = duolens.fuse(tmp_path / "mono.png", tmp_path / "bayer.png", rig=tmp_path / "rig.yaml")
+    assert np.array_equal(again.image, read_image(tmp_path / "result.png"))
 
 
 def test_the_readmes_python_runs(cli, tmp_path):

@@ -16,6 +16,7 @@ from duolens.calibration.evaluation.metrics import psnr
 from duolens.runtime.io.images import read_image, write_image
 from duolens.runtime.io.sinks import Sink
 from duolens.runtime.pixels.frames import byte_rows
+from duolens.sample import raw_sample
 from duolens.weights import find_weights
 
 
@@ -33,16 +34,35 @@ def folders(shot, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.mkv"])
-def test_folders_become_a_video_and_videos_become_images(cli, shot, folders, tmp_path, name):
-    assert cli("fuse", *folders, "-o", tmp_path / name).status == 0
+def test_folders_become_a_video_and_videos_become_images(cli, view, truth, shot, folders, tmp_path, name):
+    assert cli("fuse", *folders, "--view", view, "-o", tmp_path / name).status == 0
     frames = decode(tmp_path / name)
-    assert len(frames) == 3 and psnr(frames[2], shot.truth) > 27
+    assert len(frames) == 3 and psnr(frames[2], truth) > 27
     with av.open(str(tmp_path / "mono.mkv"), "w") as container:
         video = container.add_stream("ffv1", 30, width=296, height=200, pix_fmt="gray")
         for frame in [av.VideoFrame.from_ndarray(shot.mono, "gray") for _ in range(3)] + [None]:
             container.mux(video.encode(frame))
-    assert cli("fuse", tmp_path / "mono.mkv", tmp_path / name, "-o", tmp_path / "again" / "%03d.png").status == 0
-    assert psnr(read_image(tmp_path / "again" / "002.png"), shot.truth) > 28
+    videos = tmp_path / "mono.mkv", tmp_path / name
+    assert cli("fuse", *videos, "--view", view, "-o", tmp_path / "again" / "%03d.png").status == 0
+    assert psnr(read_image(tmp_path / "again" / "002.png"), truth) > 28
+
+
+@pytest.mark.parametrize("command", ["fuse", "stream"])
+def test_the_options_reach_a_clip(cli, tmp_path, command):
+    shots = [raw_sample((148, 100), frame=frame) for frame in range(3)]
+    monos, colors = [shot.mono for shot in shots], [shot.color for shot in shots]
+    shots[0].rig.save(tmp_path / "rig.yaml")
+    for name, frames in (("mono", monos), ("color", colors)):
+        for index, frame in enumerate(frames):
+            write_image(tmp_path / name / f"{index}.png", frame)
+    run = command, tmp_path / "mono", tmp_path / "color", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "out"
+    images = []
+    with duolens.Pipeline(replace(shots[0].rig, white_balance=(1, 1, 2)), exposure=-1) as pipeline:
+        for temporal, flags in ((True, []), (False, ["--no-temporal"])):
+            assert cli(*run, "--exposure", -1, "--white-balance", "1,1,2", *flags).status == 0
+            images.append(read_image(tmp_path / "out" / "2.png"))
+            assert np.array_equal(images[-1], list(pipeline.stream(monos, colors, temporal=temporal))[2].image)
+    assert not np.array_equal(*images)
 
 
 def test_a_video_still_plays_after_a_bad_frame(cli, folders, tmp_path):
@@ -165,22 +185,22 @@ def test_an_input_under_another_name_is_not_overwritten(cli, small, tmp_path):
 
 
 @pytest.mark.parametrize(("side", "turn"), [("right", np.fliplr), ("top", lambda image: image.swapaxes(0, 1))])
-def test_black_first_frames_do_not_decide_the_side(cli, shot, tmp_path, side, turn):
+def test_black_first_frames_do_not_decide_the_side(cli, view, shot, tmp_path, side, turn):
     for name, image in (("mono", shot.mono), ("color", shot.color)):
         for index in range(4):
             write_image(tmp_path / name / f"{index}.png", np.ascontiguousarray(turn(image)) * (index == 3))
-    run = "fuse", tmp_path / "mono", tmp_path / "color", "--no-gate"
+    run = "fuse", tmp_path / "mono", tmp_path / "color", "--no-gate", "--view", view
     assert cli(*run, "-o", tmp_path / "found").status == cli(*run, "--mono-side", side, "-o", tmp_path / "told").status
     assert (read_image(tmp_path / "found" / "3.png") == read_image(tmp_path / "told" / "3.png")).all()
 
 
-def test_headerless_files_of_several_frames_are_a_stream(cli, raw_shot, tmp_path):
+def test_headerless_files_of_several_frames_are_a_stream(cli, view, truth, raw_shot, tmp_path):
     raw_shot.rig.save(tmp_path / "rig.yaml")
     for name, frame in (("mono", raw_shot.mono), ("color", raw_shot.color)):
         (tmp_path / f"{name}.raw").write_bytes(frame.tobytes() * 3)
-    run = "fuse", tmp_path / "mono.raw", tmp_path / "color.raw"
+    run = "fuse", tmp_path / "mono.raw", tmp_path / "color.raw", "--view", view
     assert cli(*run, "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "out").status == 0
-    assert psnr(read_image(tmp_path / "out" / "000002.png"), raw_shot.truth) > 29
+    assert psnr(read_image(tmp_path / "out" / "000002.png"), truth) > 29
     assert "needs a rig file" in cli(*run, "-o", tmp_path / "out.mp4").err
 
 

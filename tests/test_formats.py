@@ -14,6 +14,8 @@ from duolens.calibration.evaluation.metrics import psnr
 from duolens.runtime.io.images import read_image, read_rgb
 from duolens.runtime.pixels.formats import FORMATS, parse_format
 
+GAINS = (1.6, 1, 1.3)
+
 
 def linear(image):
     value = image / 255
@@ -41,13 +43,25 @@ def padded(rows, padding):
     return np.pad(rows, ((0, 0), (0, padding)), constant_values=255).tobytes(), rows.shape[1] + padding
 
 
-def both_paths(rig, mono, color):
-    with Pipeline(rig) as pipeline:
-        return pipeline.examine(mono, color, ["fused", "fallback"])[1]
+def pictures(view, rig, mono, color):
+    """The view's pictures of one pair, by their paths."""
+    with Pipeline(rig, view=view, gate=False) as pipeline:
+        return pipeline.examine(mono, color, pipeline.spec.views[view].paths)[1]
 
 
-@settings(max_examples=30)
-@given(
+def deep_frames(layouts, lights, padding, shifted):
+    """The rig's fields and both frames. The black level is a sixteenth of the range."""
+    fields, frames = {}, []
+    for role, layout, light in zip(("mono", "color"), layouts, lights):
+        shift, black = (16 - layout.bits) * (shifted and not layout.packed), 2 ** (layout.bits - 4)
+        data, stride = padded(store(light, layout, shift, black), padding)
+        facts = {"format": layout.fourcc, "stride": stride, "shift": shift, "black_level": black}
+        fields |= {f"{role}_{name}": value for name, value in facts.items()}
+        frames.append(data)
+    return fields, frames
+
+
+given_deep_formats = given(
     st.sampled_from([layout for layout in FORMATS if layout.kind == "gray" and layout.bits > 8]),
     st.sampled_from([layout for layout in FORMATS if layout.kind == "bayer" and layout.bits > 8]),
     st.integers(50, 148),
@@ -55,27 +69,44 @@ def both_paths(rig, mono, color):
     st.integers(0, 70),
     st.booleans(),
 )
+
+
+@settings(max_examples=30)
+@given_deep_formats
 def test_linear_raw_gives_the_picture_of_its_8_bit_form(shot, gray, bayer, half_width, half_height, padding, shifted):
     width, height = 2 * half_width, 2 * half_height
     mono, color = shot.mono[:height, :width], shot.color[:height, :width]
-    expected = both_paths(Rig(width, height, f"S{bayer.order}8"), mono, sample_sites(color, bayer.order))
-    fields, frames, gains = {}, [], (1.6, 1, 1.3)
-    lights = linear(mono), sample_sites(linear(color) / gains, bayer.order)
-    for role, layout, light in zip(("mono", "color"), (gray, bayer), lights):
-        shift, black = (16 - layout.bits) * (shifted and not layout.packed), 2 ** (layout.bits - 4)
-        data, stride = padded(store(light, layout, shift, black), padding)
-        facts = {"format": layout.fourcc, "stride": stride, "shift": shift, "black_level": black}
-        fields |= {f"{role}_{name}": value for name, value in facts.items()}
-        frames.append(data)
-    found = both_paths(Rig(width, height, white_balance=gains, **fields), *frames)
+    expected = pictures("mono", Rig(width, height, f"S{bayer.order}8"), mono, sample_sites(color, bayer.order))
+    lights = linear(mono), sample_sites(linear(color) / GAINS, bayer.order)
+    fields, frames = deep_frames((gray, bayer), lights, padding, shifted)
+    found = pictures("mono", Rig(width, height, white_balance=GAINS, **fields), *frames)
     assert psnr(found["fused"], expected["fused"]) > 42
     assert psnr(found["fallback"], expected["fallback"]) > 48
+
+
+@given_deep_formats
+def test_the_colour_view_reads_every_bit_of_any_layout(shot, gray, bayer, half_width, half_height, padding, shifted):
+    """The light is so low that the lowest bits hold much of the picture."""
+    width, height = 2 * half_width, 2 * half_height
+    lights = linear(shot.mono) / 32, sample_sites(linear(shot.color) / GAINS, bayer.order) / 32
+    lights = [light[:height, :width] for light in lights]
+    fields, frames = deep_frames((gray, bayer), lights, padding, shifted)
+    plain, words = {"mono_format": "Y16", "color_format": f"S{bayer.order}16"}, []
+    for role, layout, light in zip(("mono", "color"), (gray, bayer), lights):
+        black, white = fields[f"{role}_black_level"], 2**layout.bits - 1
+        plain |= {f"{role}_black_level": black, f"{role}_white_level": white}
+        words.append(np.rint(black + light * (white - black)).astype(np.uint16))
+    images = []
+    for facts, pair in ((fields, frames), (plain, words)):
+        with Pipeline(Rig(width, height, white_balance=GAINS, **facts), exposure=5, gate=False) as pipeline:
+            images.append(pipeline.process(*pair).image)
+    assert psnr(*images) > 60 and images[0].std() > 20
 
 
 @pytest.mark.parametrize("name", ["NV12", "YUYV", "UYVY"])
 @pytest.mark.parametrize("matrix", ["bt601", "bt709"])
 @pytest.mark.parametrize("full", [False, True])
-def test_yuv_gives_the_picture_of_its_rgb_form(shot, name, matrix, full):
+def test_yuv_gives_the_picture_of_its_rgb_form(view, shot, name, matrix, full):
     rgb = np.repeat(np.repeat(shot.color_truth[::2, ::2], 2, 0), 2, 1).astype(float)
     red, blue = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}[matrix]
     y = rgb @ (red, 1 - red - blue, blue)
@@ -88,25 +119,26 @@ def test_yuv_gives_the_picture_of_its_rgb_form(shot, name, matrix, full):
 
     (mono, stride), (color, _) = stored(gray, uv * 0 + 128), stored(y, uv + 128)
     fields = {"yuv_matrix": matrix, "yuv_range": "full" if full else "limited"}
-    found = both_paths(Rig(296, 200, name, name, mono_stride=stride, color_stride=stride, **fields), mono, color)
-    expected = both_paths(shot.rig, shot.mono, rgb.astype(np.uint8))
+    found = pictures(view, Rig(296, 200, name, name, mono_stride=stride, color_stride=stride, **fields), mono, color)
+    expected = pictures(view, shot.rig, shot.mono, rgb.astype(np.uint8))
     assert min(psnr(found[path], expected[path]) for path in found) > 45
 
 
-def test_bgr_and_padded_8_bit_rows(shot):
+def test_bgr_and_padded_8_bit_rows(view, shot):
     (mono, mono_stride), (color, color_stride) = padded(shot.mono, 7), padded(shot.color[..., ::-1].reshape(200, -1), 5)
-    found = both_paths(Rig(296, 200, "bgr3", mono_stride=mono_stride, color_stride=color_stride), mono, color)
-    expected = both_paths(shot.rig, shot.mono, shot.color)
+    found = pictures(view, Rig(296, 200, "bgr3", mono_stride=mono_stride, color_stride=color_stride), mono, color)
+    expected = pictures(view, shot.rig, shot.mono, shot.color)
     assert min(psnr(found[path], expected[path]) for path in found) > 60
 
 
-def test_a_colour_matrix_undoes_crosstalk(shot):
+def test_a_colour_matrix_undoes_crosstalk(view, shot):
     matrix = np.array([[1.6, -0.4, -0.2], [-0.3, 1.5, -0.2], [0, -0.5, 1.5]])
     raw = store(sample_sites(linear(shot.color_truth) @ np.linalg.inv(matrix).T, "RGGB"), parse_format("SRGGB12"))
     rig = Rig(296, 200, "SRGGB12", white_balance=(1, 1, 1), color_matrix=matrix.tolist())
-    found = both_paths(rig, shot.mono, raw)
-    ungraded = both_paths(replace(rig, color_matrix=None), shot.mono, raw)
-    for path, truth in (("fused", shot.truth), ("fallback", shot.color_truth)):
+    found = pictures(view, rig, shot.mono, raw)
+    ungraded = pictures(view, replace(rig, color_matrix=None), shot.mono, raw)
+    for path in found:
+        truth = shot.truth if path == "fused" else shot.color_truth
         assert psnr(found[path], truth) > psnr(ungraded[path], truth) + 2
 
 
@@ -117,17 +149,17 @@ def test_estimated_white_balance_removes_a_cast_and_keeps_highlights_white(shot)
     assert np.ptp(image[50:].mean((0, 1))) < 2 and image[4:30, 4:30].min() > 250
 
 
-def test_estimated_white_balance_is_steady_in_a_stream(shot):
+def test_estimated_white_balance_is_steady_in_a_stream(view, shot):
     lights = [linear(shot.color_truth) * (red, 1, 1) for red in (0.6, 0.6, 0.3)]
     frames = [store(sample_sites(light, "RGGB"), parse_format("SRGGB10")) for light in lights]
-    with Pipeline(Rig(296, 200, "SRGGB10"), gate=False) as pipeline:
+    with Pipeline(Rig(296, 200, "SRGGB10"), view=view, gate=False) as pipeline:
         streamed = [result.image[..., 0].mean() for result in pipeline.stream([shot.mono] * 3, frames)]
         single = [pipeline.process(shot.mono, frame).image[..., 0].mean() for frame in frames]
     assert single[2] == pytest.approx(single[0], abs=2) and streamed[2] < streamed[0] - 10
 
 
-def test_wrong_lengths_and_shifts_are_named(shot):
-    with Pipeline(Rig(296, 200, "SRGGB10")) as pipeline:
+def test_wrong_lengths_and_shifts_are_named(view, shot):
+    with Pipeline(Rig(296, 200, "SRGGB10"), view=view) as pipeline:
         for color, message in [
             (bytes(640 * 200), r"color_stride \(to 640"),
             (bytes(100), "cut off"),
@@ -177,10 +209,10 @@ def test_a_format_is_never_taken_for_one_that_sounds_like_it(name, advice):
         parse_format(name)
 
 
-def test_a_mono_sensor_may_announce_a_bayer_format(shot):
+def test_a_mono_sensor_may_announce_a_bayer_format(view, shot):
     mono = store(linear(shot.mono), parse_format("Y10"))
-    as_bayer, as_gray = (both_paths(Rig(296, 200, mono_format=name), mono, shot.color) for name in ("RG10", "Y10"))
-    assert np.array_equal(as_bayer["fused"], as_gray["fused"])
+    as_bayer, as_gray = (pictures(view, Rig(296, 200, mono_format=name), mono, shot.color) for name in ("RG10", "Y10"))
+    assert all(np.array_equal(as_bayer[path], as_gray[path]) for path in as_gray)
     assert Rig(296, 200, mono_format="SRGGB10").mono.format.fourcc == "RG10"
 
 
@@ -199,7 +231,7 @@ def write_dng(path, codes, extra, white=4095):
     path.write_bytes(path.read_bytes().replace(*(struct.pack("<HHIH", 262, 3, 1, kind) for kind in (1, photometric))))
 
 
-def test_dng_brings_its_own_levels_pattern_and_balance(shot, tmp_path):
+def test_dng_brings_its_own_levels_pattern_and_balance(view, truth, shot, tmp_path):
     layout = parse_format("SGRBG12")
     to_camera = [3.2406, -1.5372, -0.4986, -0.9689, 1.8758, 0.0415, 0.0557, -0.2040, 1.0570]
     color_tags = [
@@ -211,7 +243,7 @@ def test_dng_brings_its_own_levels_pattern_and_balance(shot, tmp_path):
     light = sample_sites(linear(shot.color_truth) / (2, 1, 1.5), "GRBG")
     write_dng(tmp_path / "color.dng", store(light, layout, black=256).view("<u2"), color_tags)
     write_dng(tmp_path / "mono.dng", store(linear(shot.mono), layout, black=256).view("<u2"), [])
-    assert psnr(duolens.fuse(tmp_path / "mono.dng", tmp_path / "color.dng").image, shot.truth) > 28
+    assert psnr(duolens.fuse(tmp_path / "mono.dng", tmp_path / "color.dng", view=view).image, truth) > 28
     assert psnr(duolens.demosaic(tmp_path / "color.dng"), shot.color_truth) > 32
     (tmp_path / "cut.dng").write_bytes((tmp_path / "color.dng").read_bytes()[:5000])
     with pytest.raises(FrameError, match="cut off"):

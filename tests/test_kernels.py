@@ -4,11 +4,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from duolens.calibration.verification.examples import CHECK_SIZE, Size, record_examples
 from duolens.convert.kernels import check_kernels
+from duolens.runtime.backends.kernels import KERNELS
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.weights import SHIPPED, find_weights
 
@@ -23,10 +24,10 @@ def check(model, size, threads=2):
     return graphs.keys()
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])  # shrinking a failure would take many minutes
 @given(st.integers(44, 80), st.integers(44, 300), st.integers(1, 19), st.integers(1, 3))
 def test_each_kernel_matches_its_graph_at_any_size(half_height, half_width, ratio, threads):
-    assert len(check("fast", Size(2 * half_height, 2 * half_width, ratio), threads)) >= 9
+    assert check("fast", Size(2 * half_height, 2 * half_width, ratio), threads) == KERNELS.keys()
 
 
 @pytest.mark.parametrize("model", [*SHIPPED, *STORED], ids=lambda model: Path(model).stem)

@@ -1,5 +1,7 @@
 """Frames that would give a wrong picture are refused by name, and hard ones that are right are not."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import duolens
 from duolens import Calibration, FrameError, Lens, Pipeline, Rig
 from duolens.api import open_for
 from duolens.calibration.evaluation.metrics import psnr
+from duolens.calibration.evaluation.samples import write_light
+from duolens.calibration.evaluation.sensors import Sensor
 from duolens.runtime.io.loading import Loaded
 from duolens.runtime.io.raw_files import RawFile
 from duolens.runtime.pixels.formats import BAYER_ORDERS
@@ -40,9 +44,9 @@ def test_few_bits_in_a_16_bit_image(shot, lights, bits, name, mono_format):
 
 
 @pytest.mark.parametrize(("true", "given"), [(0, 6), (0, 2), (4, 6), (5, 6), (6, 0), (5, 4)])
-def test_a_wrong_shift_names_the_right_one(shot, lights, true, given):
+def test_a_wrong_shift_names_the_right_one(view, shot, lights, true, given):
     rig = Rig(296, 200, mono_format="Y10", mono_shift=given)
-    with Pipeline(rig) as pipeline, pytest.raises(FrameError, match=f"mono_shift to {true}"):
+    with Pipeline(rig, view=view) as pipeline, pytest.raises(FrameError, match=f"mono_shift to {true}"):
         pipeline.process(codes(lights[0]) << true, shot.color)
 
 
@@ -77,24 +81,61 @@ def test_dark_noisy_and_plain_frames_pass(lights, scene, mono_gain, electrons, e
     check_pair(*frames, Rig(296, 200, **RAW10, **levels))
 
 
+FAULTS = {
+    "capped": lambda light: light * 0,
+    "leaking": lambda light: light * 0 + np.linspace(0, 0.004, light.shape[1]).reshape(-1, *[1] * (light.ndim - 2)),
+    "dark": lambda light: light / 200,
+    "blown": lambda light: light * 300,
+    "half covered": lambda light: np.concatenate([light[:100] * 0, light[100:]]),
+    "defocused": lambda light: cv2.GaussianBlur(light, (0, 0), 6),
+    "upside down": lambda light: light[::-1],
+}
+
+
+@pytest.mark.parametrize("formats", [("SRGGB12", "Y12"), ("SGBRG16", "Y16"), ("SRGGB8", "GREY"), ("RGB24", "GREY")])
+@pytest.mark.parametrize("faulty", ["mono", "color"])
+def test_a_faulty_camera_is_no_mistake(shot, formats, faulty):
+    random = np.random.default_rng(0)
+    black = {"Y12": 240, "Y16": 4096}.get(formats[1], 0)
+    rig = Rig(296, 200, *formats, mono_black_level=black, color_black_level=black)
+    for fault, electrons in itertools.product(FAULTS.values(), (20, 6000)):
+        lights = {"mono": linear(shot.mono), "color": linear(shot.color_truth)}
+        lights[faulty] = fault(lights[faulty]).clip(0, 2)
+        if rig.color.format.kind == "bayer":
+            lights["color"] = sample_sites(lights["color"] / (2, 1, 1.5), rig.color.format.order)
+        frames = []
+        for role, light in lights.items():
+            recorded = Sensor(electrons).record(light.reshape(200, -1), random).reshape(light.shape)
+            frames.append(write_light(recorded, getattr(rig, role), rig))
+        check_pair(*frames, rig)
+
+
+@pytest.mark.parametrize("level", [0, 16, 250])
+def test_a_blind_colour_camera_may_give_gray_noise(shot, level):
+    """An ISP takes the colour out of its noise."""
+    gray = np.random.default_rng(0).normal(level, 3, (200, 296)).clip(0, 255).astype(np.uint8)
+    assert not duolens.fuse(shot.mono, np.dstack([gray] * 3)).fused
+    with pytest.raises(FrameError, match="gray image"):
+        duolens.fuse(shot.mono, np.dstack([shot.mono] * 3))
+
+
 @pytest.mark.parametrize("side", ["left", "right", "top", "bottom"])
 @pytest.mark.parametrize("saturation", [1, 0.1])
-def test_the_side_is_found(shot, side, saturation):
+def test_the_side_is_found(view, shot, side, saturation):
     gray = shot.color.mean(2, keepdims=True)
     frames = shot.mono, np.rint(gray + saturation * (shot.color - gray)).astype(np.uint8)
     frames = [frame[:, ::-1] if side in ("right", "bottom") else frame for frame in frames]
     frames = [frame.swapaxes(0, 1) if side in ("top", "bottom") else frame for frame in frames]
-    with open_for(*(Loaded(np.ascontiguousarray(frame)) for frame in frames), {}) as pipeline:
+    with open_for(*(Loaded(np.ascontiguousarray(frame)) for frame in frames), {}, view=view) as pipeline:
         assert pipeline.rig.mono_side == side and pipeline.process(*frames).fused
 
 
-def test_calibrated_frames_may_be_of_another_mode(shot):
+def test_calibrated_frames_may_be_of_another_mode(view, shot):
     lenses = Lens((592, 440), (500, 500), (295.5, 219.5)), Lens((1184, 800), (1000, 1000), (591.5, 399.5))
     calibration = Calibration(*lenses, np.eye(3).tolist(), (-1, 0, 0))
-    result = duolens.fuse(
-        shot.mono, shot.color, rig=Rig(592, 440, color_width=1184, color_height=800, calibration=calibration)
-    )
-    assert result.fused and psnr(result.image, duolens.fuse(shot.mono, shot.color).image) > 33
+    rig = Rig(592, 440, color_width=1184, color_height=800, calibration=calibration)
+    result = duolens.fuse(shot.mono, shot.color, rig=rig, view=view)
+    assert result.fused and psnr(result.image, duolens.fuse(shot.mono, shot.color, view=view).image) > 33
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 10])

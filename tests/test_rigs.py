@@ -78,19 +78,19 @@ def photograph(view, lens, rotation, focal):
 
 @pytest.mark.parametrize(("model", "terms"), [("pinhole", (-0.12, 0.03, 0.001, 0, 0)), ("fisheye", (0.2, 0, 0, 0))])
 @pytest.mark.parametrize("mirrored", [False, True])
-def test_a_distorted_pair_comes_within_1_db_of_the_rectified_one(model, terms, mirrored):
-    shot, focal = sample_capture(bayer=False, setup=1), 600
-    views = [shot.mono, shot.color, shot.truth]
-    views = [np.ascontiguousarray(view[:, ::-1]) for view in views] if mirrored else views
+def test_a_distorted_pair_comes_within_1_db_of_the_rectified_one(view, model, terms, mirrored):
+    shot, focal, seen_by = sample_capture(bayer=False, setup=1), 600, int(view == "color")
+    images = [shot.mono, shot.color, (shot.truth, shot.color_truth)[seen_by]]
+    images = [np.ascontiguousarray(image[:, ::-1]) for image in images] if mirrored else images
     lenses = (
         Lens((740, 500), (660, 660), (372, 247), terms, model),
         Lens((880, 600), (760, 760), (436, 303), terms, model),
     )
     turns = [cv2.Rodrigues(np.array(angles))[0] for angles in ([0.005, -0.01, 0.01], [-0.01, 0.015, -0.02])]
-    mono, color, truth = (photograph(view, lenses[i], turns[i], focal) for view, i in zip(views, (0, 1, 0)))
+    mono, color, truth = (photograph(image, lenses[i], turns[i], focal) for image, i in zip(images, (0, 1, seen_by)))
     calibration = Calibration(*lenses, (turns[1] @ turns[0].T).tolist(), (turns[1] @ [2 * mirrored - 1, 0, 0]).tolist())
-    result = duolens.fuse(mono, color, calibration=calibration)
-    rectified = photograph(duolens.fuse(*views[:2]).image, lenses[0], turns[0], focal)
+    result = duolens.fuse(mono, color, calibration=calibration, view=view)
+    rectified = photograph(duolens.fuse(*images[:2], view=view).image, lenses[seen_by], turns[seen_by], focal)
     assert result.fused and psnr(result.image, truth) > psnr(rectified, truth) - 1
 
 
@@ -156,13 +156,13 @@ def test_an_import_never_guesses_which_camera_is_mono(cli, data, tmp_path):
     assert done.status == 2 and "cam0, cam1" in done.err
 
 
-def test_real_rigs_fuse(cli, data, tmp_path):
+def test_real_rigs_fuse(cli, view, data, tmp_path):
     kitti, rig = data / "rigs" / "kitti", tmp_path / "rig.yaml"
     cli("calibrate", "--from", kitti / "calib_cam_to_cam.txt", "--mono", "01", "-o", rig)
     pairs = [([kitti / "unrectified" / camera / "0031.png" for camera in ("mono", "color")], rig)]
     pairs += [([scene / "mono.png", scene / "color.png"], None) for scene in (data / "rigs" / "tabletop").iterdir()]
     for paths, rig_file in pairs:
-        result, color = duolens.fuse(*paths, rig=rig_file), read_rgb(paths[1])
+        result, color = duolens.fuse(*paths, rig=rig_file, view=view), read_rgb(paths[1])
         assert result.fused, paths[0]
         means = [cv2.resize(image, (1, 1), interpolation=cv2.INTER_AREA) for image in (result.image, color)]
         assert chroma_psnr(*means) > 34, paths[0]

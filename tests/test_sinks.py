@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from duolens import DuolensError, Result, Rig, open_sink
+from duolens import DuolensError, Pipeline, Result, Rig, fuse, open_sink
 from duolens.calibration.evaluation.metrics import psnr
 from duolens.runtime.io.images import write_image
 from duolens.runtime.io.sinks import sink as sink_module
@@ -83,6 +83,20 @@ def test_ctrl_c_is_the_normal_end_of_a_live_recording(tmp_path, ending, is_repla
     assert ((tmp_path / "out.mp4").read_bytes() != b"earlier") == is_replaced
 
 
+@pytest.mark.parametrize("output_format", ["RGB24", "BGR24", "RGBA32", "NV12"])
+def test_a_video_has_the_pictures_size_and_colours(view, shot, tmp_path, output_format):
+    rig, frames = Rig(148, 100, color_width=296, color_height=200), (shot.mono[::2, ::2], shot.color)
+    with (
+        Pipeline(rig, view=view, output_format=output_format) as pipeline,
+        open_sink(tmp_path / "out.mkv", pipeline) as sink,
+    ):
+        sink.write(pipeline.process(*frames))
+    with av.open(tmp_path / "out.mkv") as container:
+        (frame,) = container.decode(video=0)
+        assert (frame.width, frame.height) == pipeline.size == {"color": (296, 200), "mono": (148, 100)}[view]
+        assert psnr(frame.to_ndarray(format="rgb24"), fuse(*frames, rig=rig, view=view).image) > 30
+
+
 def test_no_frame_leaves_no_file(tmp_path):
     with pytest.raises(DuolensError, match="no frame"), open_sink(tmp_path / "out.mp4", PIPELINE):
         pass
@@ -137,7 +151,7 @@ def test_a_server_receives_the_stream(send, shot, tmp_path, form):
         if server.poll() is None:
             server.kill()
     frames = np.load(tmp_path / "received.npy")
-    assert len(frames) >= 9 and psnr(frames[-1], shot.truth) > 27  # a receiver may hold the last back, for more
+    assert len(frames) >= 9 and psnr(frames[-1], shot.color_truth) > 27  # a receiver may hold the last back, for more
 
 
 @pytest.mark.parametrize(("scheme", "header_bytes"), [("udp", 0), ("rtp", 12)])
@@ -186,16 +200,21 @@ def gstreamer():
 def test_a_gstreamer_pipeline_receives_the_stream(gstreamer, send, shot, tmp_path, start):
     assert send(f"{start}videoconvert ! video/x-raw,format=RGB ! filesink location={tmp_path}/out.rgb").status == 0
     frames = np.fromfile(tmp_path / "out.rgb", np.uint8).reshape(10, *shot.truth.shape)
-    assert psnr(frames[-1], shot.truth) > 27
+    assert psnr(frames[-1], shot.color_truth) > 27
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "fields"),
-    [("RGB24", (65, 65, 3), {}), ("BGR24", (64, 66, 3), {}), ("NV12", (99, 66), {"yuv_range": "full"})],
+    [
+        ("RGB24", (65, 65, 3), {}),
+        ("BGR24", (64, 66, 3), {}),
+        ("RGBA32", (65, 65, 4), {}),
+        ("NV12", (99, 66), {"yuv_range": "full"}),
+    ],
 )
 def test_gstreamer_gets_rows_of_any_width(gstreamer, tmp_path, name, shape, fields):
     image = np.random.default_rng(0).integers(0, 255, shape, np.uint8)
-    expected = {"RGB24": image, "BGR24": image[..., ::-1], "NV12": image[:66]}[name]
+    expected = {"RGB24": image, "RGBA32": image, "BGR24": image[..., ::-1], "NV12": image[:66]}[name]
     layout = "GRAY8" if name == "NV12" else "RGBA"
     description = f"appsrc ! videoconvert dither=none ! video/x-raw,format={layout} ! filesink location={tmp_path}/out"
     with open_sink(description, SimpleNamespace(rig=Rig(64, 64, **fields), output_format=name)) as sink:

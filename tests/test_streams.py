@@ -28,6 +28,12 @@ def tiny():
         yield pipeline
 
 
+@pytest.fixture
+def tiny_in_view(view):
+    with Pipeline(Rig(64, 64), view=view, gate=False) as pipeline:
+        yield pipeline
+
+
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield
@@ -48,24 +54,25 @@ def tint_of(result):
 
 
 @given(st.sets(st.integers(4, 19), max_size=5), st.sets(st.integers(4, 19), max_size=5), st.integers(0, 99))
-def test_jitter_drift_and_drops_never_mispair(tiny, lost_mono, lost_color, seed):
+def test_jitter_drift_and_drops_never_mispair(tiny_in_view, lost_mono, lost_color, seed):
     jitter = np.random.default_rng(seed).uniform(-0.003, 0.003, (2, 20))
     monos = [Frame(MONO, index / 30 + jitter[0, index]) for index in range(20) if index not in lost_mono]
     colors = [Frame(tinted(index), index / 29.8 + jitter[1, index]) for index in range(20) if index not in lost_color]
-    stream = tiny.stream(monos, colors)
+    stream = tiny_in_view.stream(monos, colors)
     pairs = [(round(result.timestamp * 30), tint_of(result)) for result in stream]
     assert pairs == [(index, index) for index in range(20) if index not in lost_mono | lost_color]
     assert_accounted(stream.stats)
     assert stream.stats.skew.p99 < 12 and stream.stats.latency["total"].p50 > 0
 
 
-def test_files_lose_nothing_even_from_a_reused_buffer(tiny):
+def test_files_lose_nothing_even_from_a_reused_buffer(tiny_in_view):
     def colors(buffer=COLOR.copy()):  # noqa: B008
         for index in range(20):
             buffer[:] = tinted(index)
             yield buffer
 
-    blues = [int(result.image[32, 32, 2]) for result in tiny.stream([MONO] * 20, colors()) if not time.sleep(0.003)]
+    stream = tiny_in_view.stream([MONO] * 20, colors())
+    blues = [int(result.image[32, 32, 2]) for result in stream if not time.sleep(0.003)]
     assert len(blues) == 20 and (np.diff(blues) > 5).all()
 
 
@@ -81,12 +88,12 @@ def test_live_feeds_drop_their_oldest_frames(tiny):
     assert_accounted(stream.stats)
 
 
-def test_a_bad_frame_is_skipped_live_and_an_error_in_files(tiny):
+def test_a_bad_frame_is_skipped_live_and_an_error_in_files(tiny_in_view):
     monos = [Frame(data, index) for index, data in enumerate([MONO, None, MONO])]
     colors = [Frame(COLOR, index) for index in range(3)]
-    stream = tiny.stream(monos, colors, live=True)
+    stream = tiny_in_view.stream(monos, colors, live=True)
     assert len(list(stream)) == 2 and stream.stats.dropped["bad frame"] == 2
-    stream = tiny.stream(monos, colors)
+    stream = tiny_in_view.stream(monos, colors)
     with pytest.raises(FrameError):
         list(stream)
     assert stream.stats.delivered == 1
@@ -142,9 +149,17 @@ def test_closing_the_pipeline_from_another_thread_ends_the_loop():
 
 def test_hysteresis_hides_every_ruined_frame_without_flicker(shot):
     good = [True, False, True, True, False, *[True] * (RECOVERY_FRAMES + 2)]
-    with Pipeline(shot.rig) as pipeline:
+    with Pipeline(shot.rig, view="mono") as pipeline:
         results = pipeline.stream([shot.mono // (1 if ok else 32) for ok in good], itertools.repeat(shot.color))
         assert [result.fused for result in results] == [True, *[False] * (4 + RECOVERY_FRAMES), True, True]
+
+
+def test_the_colour_view_fuses_again_at_the_first_good_frame(shot):
+    good = [True, False, True, True, False, False, True]
+    with Pipeline(shot.rig) as pipeline:
+        stream = pipeline.stream([shot.mono * ok for ok in good], itertools.repeat(shot.color))
+        assert [result.fused for result in stream] == good
+    assert stream.stats.fallbacks == 3 and "7 frames, 3 from one camera" in str(stream.stats)
 
 
 def stream_at(pipeline, mono_times, color_times, **options):
@@ -213,9 +228,10 @@ def test_wild_stamps_cost_live_cameras_only_those_frames(wild_camera, length, er
     assert pairs == [(index,) * 3 for index in range(40) if index not in wild]  # each as soon as it has come
 
 
-def test_unpaired_colour_frames_can_be_kept(tiny):
+def test_unpaired_colour_frames_can_be_kept(tiny_in_view):
     monos = [Frame(MONO, index / 30) for index in (1, 2, 3, 5, 6)]
-    stream = tiny.stream(monos, [Frame(tinted(index), index / 30) for index in range(9)], keep_unpaired=True)
+    colors = [Frame(tinted(index), index / 30) for index in range(9)]
+    stream = tiny_in_view.stream(monos, colors, keep_unpaired=True)
     results = list(stream)
     assert [(round(result.timestamp * 30), tint_of(result)) for result in results] == [(i, i) for i in range(9)]
     alone = [index for index, result in enumerate(results) if not result.fused]
@@ -347,10 +363,10 @@ def test_turns_keep_frame_order_while_the_rest_overlaps():
 
 
 @pytest.mark.parametrize("gains", [[0], [0] * 5, [0, 0.004, 0.01, 0.12]])
-def test_dark_first_frames_do_not_use_up_the_side_check(shot, gains):
+def test_dark_first_frames_do_not_use_up_the_side_check(view, shot, gains):
     gains = [*gains, 0.25, 0.25]  # at this light the wrong side passes every other check
     monos, colors = ([(frame * gain).astype(np.uint8) for gain in gains] for frame in (shot.mono, shot.color))
-    with Pipeline(replace(shot.rig, mono_side="right")) as pipeline:
+    with Pipeline(replace(shot.rig, mono_side="right"), view=view) as pipeline:
         streamed = list(pipeline.stream(monos, colors))
         processed = [pipeline.process(*pair) for pair in zip(monos, colors)]
     assert all("mono_side='left'" in result.reason for result in streamed[-2:] + processed[-2:])
