@@ -14,13 +14,19 @@ from duolens.runtime.plan.planner import plan_pipeline
 from duolens.runtime.rig.rig import Rig
 
 
-def add_engines(bundle: Bundle, rig: Rig, builder: EngineBuilder | None = None, output_format: str = "RGB24") -> Bundle:
-    """`bundle` with every engine that a pipeline for `rig` needs. By default they are for this machine's GPU."""
+def add_engines(
+    bundle: Bundle,
+    rig: Rig,
+    builder: EngineBuilder | None = None,
+    output_format: str = "RGB24",
+    view: str | None = None,
+) -> Bundle:
+    """`bundle` with every engine that a pipeline for `rig` and `view` needs. By default for this machine's GPU."""
     if builder is None:
         trt, gpu = import_tensorrt(), the_gpu()
         with gpu.current():
-            return add_engines(bundle, rig, EngineBuilder(trt, gpu.name), output_format)
-    plan = plan_pipeline(rig, bundle.spec, GPU_TARGET, output_format)
+            return add_engines(bundle, rig, EngineBuilder(trt, gpu.name), output_format, view)
+    plan = plan_pipeline(rig, bundle.spec, GPU_TARGET, output_format, view)
     needed = dict.fromkeys((run.graph, plan.shapes(run)) for run in plan.runs())
     engines = {
         builder.key(bundle.graphs[graph], shapes): builder.engine(bundle, graph, shapes)

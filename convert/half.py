@@ -10,11 +10,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from duolens.calibration.verification.examples import CHECK_SIZE, check_outputs, record_examples, run_graph
-from duolens.calibration.verification.layers import is_layer, prune
+from duolens.calibration.verification.layers import is_layer, layers_on_squares, prune
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.model.bundle import Bundle
 
 TOLERANCE = 2e-2
+MOST_SUM = float(np.finfo(np.float16).max) / 2  # leaves room for a bias, and for what is added next
 
 
 def halve_bundle(bundle: Bundle) -> Bundle:
@@ -26,6 +27,18 @@ def halve_bundle(bundle: Bundle) -> Bundle:
             graphs[name] = to_half(model).SerializeToString()
             check_outputs(name, run_graph(graphs[name], feeds), run_graph(bundle.graphs[name], feeds), TOLERANCE)
     return Bundle(replace(bundle.manifest, precision="fp16"), graphs)
+
+
+def _bounded_input(layer: onnx.NodeProto, weight: TensorProto, graph: onnx.GraphProto) -> onnx.NodeProto:
+    """A node that holds the layer's input under the value at which one of its sums could overflow.
+
+    A square needs it: around a lamp in a clean, dark frame, it passes anything that FP16 can hold.
+    """
+    largest_gain = max(1, np.abs(numpy_helper.to_array(weight)).sum((1, 2, 3)).max())
+    source, bound, bounded = layer.input[0], f"{layer.name}/bound", f"{layer.name}/bounded"
+    graph.initializer.append(numpy_helper.from_array(np.array(MOST_SUM / largest_gain, np.float32), bound))
+    layer.input[0] = bounded
+    return helper.make_node("Min", [source, bound], [bounded], bounded)
 
 
 def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -45,7 +58,10 @@ def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
                 nodes.append(helper.make_node("Cast", [name], [halves[name]], halves[name], to=TensorProto.FLOAT16))
         return halves[name]
 
+    on_squares = layers_on_squares(model)
     for node in graph.node:
+        if node.name in on_squares:
+            nodes.append(_bounded_input(node, weights[node.input[1]], graph))
         data_inputs = 1 if node.op_type == "Resize" else len(node.input)
         joins = node.op_type in ("Relu", "Add", "Resize") and native.issuperset(node.input[:data_inputs])
         if not (is_layer(node) or joins):

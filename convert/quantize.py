@@ -18,7 +18,7 @@ from duolens.calibration.verification.cost import count_cost
 from duolens.calibration.verification.examples import Feed
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
 from duolens.calibration.verification.sensitivity import LayerCost, rank_layers, record_inputs
-from duolens.calibration.verification.trials import run_trial, truth_of
+from duolens.calibration.verification.trials import paths_of, run_trial, truth_of
 from duolens.calibration.verification.verification import Limits, check_losses, loss_of
 from duolens.runtime.backends import ort
 from duolens.runtime.errors import DuolensError
@@ -76,7 +76,7 @@ def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelPro
 
 
 def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bundle:
-    if max(map(_contrast, captures)) < LEAST_CONTRAST:
+    if max(_contrast(capture) for capture in captures if not capture.condition) < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
     exact = quantizable(reference, feeds)
@@ -119,6 +119,8 @@ def _contrast(capture: Capture) -> float:
 
 
 def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Limits) -> Callable[[Bundle], bool]:
+    captures = [capture for capture in captures if path in paths_of(reference.spec, capture)]
+
     def images(bundle: Bundle) -> Iterator[np.ndarray]:
         for capture in tqdm(captures, f"measuring the {path} path", leave=False, disable=None):
             yield run_trial(bundle, capture, [path], "cpu").images[path]

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import psutil
 
-from duolens.api import Pipeline
 from duolens.calibration.verification.cost import Cost, count_cost
+from duolens.calibration.verification.observed import Observed, Ports
+from duolens.runtime.backends import open_backend
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.spec import Spec
-from duolens.runtime.pixels.unpack import Unpacker
+from duolens.runtime.pipeline import Pipeline
 from duolens.runtime.plan.plan import Copy, Plan, Run, Shape, Step
 from duolens.runtime.rig.rig import Rig
-from duolens.runtime.workers import Workers
 from duolens.weights import ModelLike, find_weights
 
 ONLY = " only)"  # ends the name of a stage that the usual picture does without
@@ -37,25 +38,67 @@ def time_calls(work: Callable[[], object], seconds: float) -> dict[str, float]:
     return {"median_ms": float(np.median(times)), "p99_ms": float(np.percentile(times, 99))}
 
 
-def bench(rig: Rig, mono: Any, color: Any, model: ModelLike, seconds: float, **options: Any) -> dict[str, Any]:
-    start, weights = time.perf_counter(), find_weights(model)
-    with Pipeline(rig, weights, gate=False, **options) as pipeline:
-        pipeline.process(mono, color)
+class _Runs:
+    """Observes a backend's slots."""
+
+    def __init__(self) -> None:
+        self._noted: list[tuple[Ports, Ports]] | None = None
+
+    def __call__(self, inputs: Ports, outputs: Ports) -> AbstractContextManager[None]:
+        if self._noted is not None:
+            self._noted.append((inputs, outputs))
+        return nullcontext()
+
+    def of(self, work: Callable[[], object]) -> list[tuple[Ports, Ports]]:
+        """The inputs and outputs of each run that `work` makes."""
+        self._noted = noted = []
+        work()
+        self._noted = None
+        return noted
+
+
+def _traffic(runs: list[tuple[Ports, Ports]], frames: int = 1) -> dict[str, float]:
+    """What passes between the host and the backend per frame. On TensorRT, a launch is one CUDA graph."""
+    uploads, downloads = ([array.nbytes for ports in side for array in ports.values()] for side in zip(*runs))
+    totals = {"uploads": len(uploads), "uploaded_MB": sum(uploads) / 1e6, "launches": len(runs)}
+    totals |= {"downloads": len(downloads), "downloaded_MB": sum(downloads) / 1e6}
+    return {name: total / frames for name, total in totals.items()}
+
+
+def bench(
+    rig: Rig, mono: Any, color: Any, model: ModelLike, seconds: float, backend: str = "auto", **options: Any
+) -> dict[str, Any]:
+    start, weights, runs = time.perf_counter(), find_weights(model), _Runs()
+
+    def observed(_: object) -> Observed:
+        return Observed(open_backend(backend, weights), runs)
+
+    with Pipeline(rig, weights, observed, gate=False, **options) as pipeline:
+        process = partial(pipeline.process, mono, color)
+        single_runs = runs.of(process)
         first_frame = time.perf_counter() - start
-        whole = time_calls(partial(pipeline.process, mono, color), seconds)
+        whole = time_calls(process, seconds)
         memory = psutil.Process().memory_info().rss
-        usual_path, *other_paths = pipeline.plan.paths
+        usual_path, *other_paths = weights.spec.views[pipeline.view].paths
         others = {path: time_calls(partial(pipeline.examine, mono, color, [path]), seconds) for path in other_paths}
         count = max(4, round(1000 * seconds / whole["median_ms"]))
-        streamed = time_calls(lambda: sum(1 for _ in pipeline.stream([mono] * count, [color] * count)), 0)
-        stages = _time_stages(pipeline, mono, color, weights.bundle(), seconds / 3)
+
+        def stream() -> int:
+            return sum(1 for _ in pipeline.stream([mono] * count, [color] * count))
+
+        streamed = time_calls(stream, 0)
+        traffic = {"process": _traffic(runs.of(process)), "stream": _traffic(runs.of(stream), count)}
+        first_inputs, _ = single_runs[0]
+        stages = _time_stages(pipeline, first_inputs, weights.bundle(), seconds / 3)
     usual_stages = [row for row in stages if not row["stage"].endswith(ONLY)]
     totals = {name: sum(row[name] for row in usual_stages) for name in ("multiply_adds_G", "moved_MB")}
     frames = [{"stage": f"{path} frame", **timing} for path, timing in {usual_path: whole | totals, **others}.items()]
     return {
         "backend": f"{pipeline.backend.name} ({pipeline.backend.device})",
+        "view": pipeline.view,
         "threads": pipeline.threads,
         "stages": stages + frames,
+        "traffic": [{"call": call, **counts} for call, counts in traffic.items()],
         "stream_frames_per_second": 1000 * count / streamed["median_ms"],
         "first_frame_seconds": first_frame,
         "resident_MiB": memory / 2**20,
@@ -63,13 +106,10 @@ def bench(rig: Rig, mono: Any, color: Any, model: ModelLike, seconds: float, **o
     }
 
 
-def _time_stages(pipeline: Pipeline, mono: Any, color: Any, bundle: Bundle, seconds: float) -> list[dict[str, Any]]:
-    """Each stage becomes a program of its own, in a slot that a whole frame has filled."""
-    plan, rig = pipeline.plan, pipeline.rig
+def _time_stages(pipeline: Pipeline, inputs: Ports, bundle: Bundle, seconds: float) -> list[dict[str, Any]]:
+    """Each stage becomes a program of its own, in a slot that whole frames have filled."""
+    plan = pipeline.plan
     stages = _stages(plan, bundle.spec)
-    unpackers = [Unpacker(rig, camera, Workers(1)) for camera in (rig.mono, rig.color)]
-    inputs = {name: np.zeros(*plan.buffers[name]) for name in plan.ports}
-    inputs |= {"mono": unpackers[0](mono), "color": unpackers[1](color)}
 
     @cache
     def cost(name: str, shapes: tuple[Shape, ...]) -> Cost:
@@ -79,8 +119,9 @@ def _time_stages(pipeline: Pipeline, mono: Any, color: Any, bundle: Bundle, seco
     rows = []
     programs = {f"stage {name}": steps for name, steps in stages.items()}
     with closing(pipeline.backend.open(replace(plan, programs=plan.programs | programs), pipeline.threads)) as slot:
-        for program in next(iter(plan.paths.values())):
+        for program in chain.from_iterable(plan.paths.values()):
             slot.run(program, inputs, {})
+            slot.follow(slot)
         for name, steps in stages.items():
             timing = time_calls(partial(slot.run, f"stage {name}", {}, {}), seconds)
             adds, moved = np.sum([_work(plan, bundle.spec, step, cost) for step in steps], 0).tolist()
@@ -95,12 +136,18 @@ def _stages(plan: Plan, spec: Spec) -> dict[str, list[Step]]:
     for program in usual_programs:
         for step, stage in _with_stages(plan.programs[program], spec):
             stages[stage].append(step)
+    usual_work = {_job(plan, step) for steps in stages.values() for step in steps}
     for path, programs in other_paths:
-        steps = [step for program in programs if program not in usual_programs for step in plan.programs[program]]
+        steps = [step for program in programs for step in plan.programs[program] if _job(plan, step) not in usual_work]
         graphs = [spec.named(step.graph) for step in steps if isinstance(step, Run)]
         if names := dict.fromkeys(graph.stage for graph in graphs if graph.learned):
-            stages[f"{', '.join(names)} ({path}{ONLY}"] = steps
+            stages[f"{', '.join(names)} ({path if path in spec.paths else 'stream'}{ONLY}"] = steps
     return stages
+
+
+def _job(plan: Plan, step: Step) -> Hashable:
+    """Equal for two steps that do the same work, if on other buffers."""
+    return (step.graph, plan.shapes(step)) if isinstance(step, Run) else step
 
 
 def _with_stages(steps: list[Step], spec: Spec) -> Iterator[tuple[Step, str]]:

@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from duolens.api import rig_fields
 from duolens.runtime.errors import DuolensError, ModelError, require, unknown
@@ -16,6 +17,7 @@ from duolens.runtime.rig.rig import Rig
 from duolens.weights import SHIPPED, ModelLike, files_of, find_weights
 
 if TYPE_CHECKING:
+    from duolens.calibration.evaluation.captures import Capture
     from duolens.calibration.verification.verification import Verification
 
 CALIBRATION_CAPTURES = 16
@@ -31,9 +33,12 @@ def convert(
     rig: Rig | str | Path | None = None,
     max_loss: float = 0.1,
     output_format: str = "RGB24",
+    view: str | None = None,
 ) -> Bundle:
-    """Write `model` as a bundle. `precision` defaults to a bundle's own, or to FP32."""
-    from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+    """Write `model` as a bundle. `precision` defaults to a bundle's own, or to FP32.
+
+    Engines are for one `view`, by default the model's own. The graphs of every view are kept.
+    """
     from duolens.calibration.verification.verification import Limits
 
     for name, value, choices in (
@@ -43,6 +48,7 @@ def convert(
         if value is not None and value not in choices:
             raise DuolensError(unknown(name, value, choices))
     weights, fields, limits = find_weights(model), rig_fields(rig), Limits.of(max_loss)
+    view = weights.spec.view_name(view)
     inputs = files_of(model) + ([Path(rig)] if isinstance(rig, str | Path) else [])
     check_not_overwritten(output, inputs, captures)
     if to == "tensorrt":
@@ -66,14 +72,26 @@ def convert(
             else:
                 from duolens.convert.quantize import quantize
 
-                scenes = spread_over(find_scenes(captures), CALIBRATION_CAPTURES)
-                bundle = quantize(bundle, list(load_captures(scenes, fields, bundle)), limits)
+                bundle = quantize(bundle, calibration_captures(captures, fields, bundle), limits)
         if to == "tensorrt":
             from duolens.convert.engines import add_engines
 
-            bundle = add_engines(bundle, Rig(**fields), output_format=output_format)
+            bundle = add_engines(bundle, Rig(**fields), output_format=output_format, view=view)
         bundle.save(partial)
     return bundle
+
+
+def calibration_captures(folder: str | Path, fields: Mapping[str, Any], bundle: Bundle) -> list[Capture]:
+    """Daylight sets the ranges, and cannot be simulated from dim captures. If they lack it, the sample stands in."""
+    from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+    from duolens.calibration.evaluation.lighting import from_day_to_night
+    from duolens.sample import sample_capture
+
+    scenes = spread_over(find_scenes(folder), CALIBRATION_CAPTURES)
+    captures = list(from_day_to_night(load_captures(scenes, fields, bundle), bundle))
+    if not any(capture.light == "day" for capture in captures):
+        captures += [capture for capture in from_day_to_night([sample_capture()], bundle) if capture.condition]
+    return captures
 
 
 def verify(
@@ -85,15 +103,17 @@ def verify(
     backend: str = "auto",
     max_loss: float = 0.1,
     max_frame_loss: float | None = None,
+    view: str | None = None,
     rank_layers: bool = True,
 ) -> Verification:
-    """Run `bundle` beside its float model. `max_frame_loss` defaults to three times `max_loss`."""
+    """Run `bundle` beside its float model, in one `view` or all. `max_frame_loss` defaults to 3 × `max_loss`."""
     from duolens.calibration.verification.audit import verify_bundle
     from duolens.calibration.verification.verification import Limits
 
     deployed, limits = find_weights(bundle), Limits.of(max_loss, max_frame_loss)
     reference = find_weights(against).bundle() if against else _shipped_original(deployed.bundle())
-    return verify_bundle(deployed, reference, captures, limits, rig_fields(rig), backend, rank_layers=rank_layers)
+    fields = rig_fields(rig)
+    return verify_bundle(deployed, reference, captures, limits, fields, backend, view=view, rank_layers=rank_layers)
 
 
 def check_not_overwritten(output: str | Path, inputs: list[Path], captures: str | Path | None) -> None:

@@ -59,6 +59,12 @@ class Capture:
     truth: np.ndarray | None = None  # the mono camera's view in colour
     color_truth: np.ndarray | None = None
     light: str = ""  # the simulated one, if any
+    earlier: tuple[tuple[Any, Any], ...] = ()  # the pairs that a stream gets before this one
+
+    @property
+    def condition(self) -> str:
+        """What was simulated for the colour view, such as "dusk" or "night video". Empty for a capture as it came."""
+        return f"{self.light} video".strip() if self.earlier else self.light
 
 
 def read_stereo(scene: Scene) -> tuple[np.ndarray, np.ndarray]:

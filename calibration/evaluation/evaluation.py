@@ -1,4 +1,4 @@
-"""The papers' kinds of table, for any model on any folders."""
+"""The papers' kinds of table: the mono view's on stereo sets, and the demosaicker's and the prior's on photos."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Scene, find_scenes, read_stereo, simulated
+from duolens.calibration.evaluation.color_view import Table
 from duolens.calibration.evaluation.metrics import chroma_psnr, psnr, ssim
 from duolens.calibration.evaluation.simulate import mosaic
 from duolens.calibration.verification.trials import run_trial
@@ -26,7 +27,6 @@ from duolens.runtime.pipeline import Pipeline
 from duolens.runtime.pixels.formats import RGB_TO_YCBCR
 from duolens.runtime.rig.rig import Rig
 
-Table = list[dict[str, Any]]
 BORDER = np.s_[10:-10, 10:-10]
 PRIOR_RATIO = 5
 PRIOR_MOST_SIDE = 512
@@ -39,7 +39,7 @@ def evaluate(
 ) -> dict[str, Table]:
     """A dataset is a folder of scenes or photos; `stereo` and `photos` may each hold several."""
     tables: dict[str, Table] = {}
-    stereo_sets, photo_sets = _stereo_sets(stereo) if stereo else {}, _photo_sets(photos) if photos else {}
+    stereo_sets, photo_sets = find_stereo_sets(stereo) if stereo else {}, _photo_sets(photos) if photos else {}
     if stereo_sets:
         tables |= _fusion_and_gate(weights, stereo_sets, setups, backend)
         tables["upsampling"] = [_upsampling(weights, *dataset, backend) for dataset in stereo_sets.items()]
@@ -50,7 +50,7 @@ def evaluate(
     return tables
 
 
-def _stereo_sets(folder: Path) -> dict[str, list[Scene]]:
+def find_stereo_sets(folder: Path) -> dict[str, list[Scene]]:
     datasets = defaultdict(list)
     for scene in (scene for scene in find_scenes(folder) if scene.is_stereo):
         datasets[scene.name.rpartition("/")[0] or folder.resolve().name].append(scene)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
+from duolens.calibration.evaluation.captures import Capture, Scene, find_scenes, load_captures, spread_over
+from duolens.calibration.evaluation.lighting import from_day_to_night
 from duolens.calibration.verification.examples import CHECK_SIZE, check_outputs, record_examples, run_graph
 from duolens.calibration.verification.verification import Limits, Verification, compare
 from duolens.runtime.backends import Weights, open_backend
@@ -33,6 +34,7 @@ def verify_bundle(
     fields: Mapping[str, Any],
     backend: str = "auto",
     *,
+    view: str | None = None,
     rank_layers: bool = True,
 ) -> Verification:
     bundle = deployed.bundle()
@@ -40,9 +42,11 @@ def verify_bundle(
         raise ModelError(f"the model to compare against is {reference.manifest.precision}; it must be FP32.")
     if not bundle.spec.is_like(reference.spec):
         raise ModelError(f"{bundle.manifest.source} and {reference.manifest.source} are different architectures.")
+    spec = reference.spec
+    paths = spec.paths if view is None else spec.views[spec.view_name(view)].paths
     with closing(open_backend(backend, deployed)) as chosen:
         manifest = bundle.manifest
-        report = Verification(manifest.source, manifest.precision, chosen.name, limits, reference.spec.paths)
+        report = Verification(manifest.source, manifest.precision, chosen.name, limits, paths)
         runner: BackendChoice = chosen.name
         if isinstance(chosen, OnnxRuntime):  # a kernel would hide its graph, which is what TensorRT will run
             runner = partial(OnnxRuntime, cuda=not chosen.on_cpu, kernels=False)
@@ -50,9 +54,13 @@ def verify_bundle(
     if rank_layers:
         require("onnx", "ranking layers", "Install onnx, or pass --no-layers.")
     report.broken_graphs = list(_broken_graphs(bundle, reference))
-    shots = tqdm(load_captures(scenes, fields, reference), "verifying", len(scenes), leave=False, disable=None)
+
+    def shots(chosen: list[Scene]) -> Iterable[Capture]:
+        loaded = tqdm(load_captures(chosen, fields, reference), "verifying", len(chosen), leave=False, disable=None)
+        return from_day_to_night(loaded, reference) if "color" in paths else loaded
+
     try:
-        compare(deployed, reference, shots, report, runner)
+        compare(deployed, reference, shots(scenes), report, runner)
     except (ModelError, BackendError):
         if report.broken_graphs:  # it cannot run, and the report names the graph
             return report
@@ -60,8 +68,9 @@ def verify_bundle(
     if rank_layers:
         from duolens.calibration.verification import sensitivity
 
-        ranked = load_captures(spread_over(scenes, RANKED_FRAMES), fields, reference)
-        report.layers = [(str(cost), cost.psnr) for cost in sensitivity.rank_layers(reference, bundle.graphs, ranked)]
+        graphs = {graph.name: bundle.graphs[graph.name] for graph in bundle.spec.graphs if graph.path in paths}
+        costs = sensitivity.rank_layers(reference, graphs, shots(spread_over(scenes, RANKED_FRAMES)))
+        report.layers = [(str(cost), cost.psnr) for cost in costs]
     return report
 
 

@@ -20,6 +20,16 @@ def layer_names(model: onnx.ModelProto) -> list[str]:
     return [node.name for node in model.graph.node if is_layer(node)]
 
 
+def layers_on_squares(model: onnx.ModelProto) -> list[str]:
+    """The layers that read an energy, whose few largest values dwarf the ones that matter."""
+    squares: set[str] = set()
+    for node in model.graph.node:
+        is_square = node.op_type == "Mul" and node.input[0] == node.input[1]
+        if is_square or (node.op_type == "Cast" and node.input[0] in squares):
+            squares.add(node.output[0])
+    return [node.name for node in model.graph.node if is_layer(node) and node.input[0] in squares]
+
+
 def prune(model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> onnx.ModelProto:
     """A copy of `model` with these nodes, less whatever no output needs."""
     needed, kept = {output.name for output in model.graph.output}, []

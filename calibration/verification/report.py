@@ -26,7 +26,7 @@ def write_report(verification: Verification, path: str | Path) -> None:
         charts={
             path: sorted(rows, key=lambda row: -row.loss)[:SHOWN_BARS]
             for path, rows in verification.rows.items()
-            if path in verification.paths
+            if path in verification.judged_rows
         },
         exhibits=[(exhibit, _pictures(exhibit)) for exhibit in verification.exhibits],
         full_error=FULL_ERROR,

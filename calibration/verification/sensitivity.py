@@ -6,6 +6,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 import onnx
@@ -15,10 +16,11 @@ from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.evaluation.metrics import decibels
 from duolens.calibration.verification.examples import Feed, feed_of
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
-from duolens.calibration.verification.trials import run_trial
-from duolens.runtime.backends import ort
+from duolens.calibration.verification.observed import Observed
+from duolens.calibration.verification.trials import paths_of, run_trial
+from duolens.runtime.backends import Weights, ort
 from duolens.runtime.backends.kernels import stand_ins
-from duolens.runtime.backends.onnx_runtime import open_session
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime, open_session
 from duolens.runtime.backends.watching import watching
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_spec import GraphSpec, TensorSpec
@@ -28,6 +30,7 @@ from duolens.runtime.workers import Workers
 
 PATCH = 160  # a graph that may be tiled is local, so a patch of this many pixels a side stands for its frame
 PATCH_UNIT = 16  # a patch's edges lie on multiples of this, in its coarsest input, to keep mosaics and cells whole
+STRADDLE = 1  # an input whose cells straddle the others' has this many more along a side
 PROBES = 3
 WORST_ERROR = 255**2
 
@@ -47,7 +50,10 @@ class LayerCost:
 
 
 def record_inputs(bundle: Bundle, captures: Iterable[Capture]) -> dict[str, list[Feed]]:
-    """For each graph that has a path, one feed from each place where a capture's plans run it; of tiles, any one."""
+    """For each graph that has a path, one feed from each place where a capture's plans run it; of tiles, any one.
+
+    Of a video it takes the end, which has the most of the past.
+    """
     feeds: dict[str, list[Feed]] = defaultdict(list)
     seen: dict[tuple[tuple[str, ...], Run], list[Feed]] = defaultdict(list)
     draws = random.Random(0)
@@ -56,11 +62,13 @@ def record_inputs(bundle: Bundle, captures: Iterable[Capture]) -> dict[str, list
         if isinstance(step, Run) and (graph := bundle.spec.named(step.graph)).path:
             seen[tuple(plan.paths), step].append(_patch(graph, feed_of(graph, step, arrays), draws))
 
+    def watched(weights: Weights) -> Observed:  # a stream runs its slots in threads of its own
+        return Observed(OnnxRuntime(weights, cuda=False), lambda *ports: watching(see))
+
     for capture in captures:
-        with watching(see):
-            run_trial(bundle, capture, backend="cpu")
+        run_trial(bundle, capture, backend=watched)
         for (_, run), options in seen.items():
-            feeds[run.graph].append(draws.choice(options))
+            feeds[run.graph].append(options[-1] if capture.earlier else draws.choice(options))
         seen.clear()
     return dict(feeds)
 
@@ -74,12 +82,13 @@ def _patch(graph: GraphSpec, feed: Feed, draws: random.Random) -> Feed:
     for side in (0, 1):
         lengths = {name: feed[name].shape[axes[name][side]] for name in axes}
         cells = min(lengths.values())
-        if any(length % cells for length in lengths.values()):
+        if any(length % cells > STRADDLE for length in lengths.values()):
             return feed
         kept = min(cells, PATCH_UNIT * max(1, PATCH * cells // max(lengths.values()) // PATCH_UNIT))
         start = draws.randrange(0, cells - kept + 1, PATCH_UNIT)
         for name, length in lengths.items():
-            windows[name][axes[name][side]] = slice(start * length // cells, (start + kept) * length // cells)
+            ratio, extra = divmod(length, cells)
+            windows[name][axes[name][side]] = slice(start * ratio, (start + kept) * ratio + extra)
     return {name: array[tuple(windows[name])].copy() for name, array in feed.items()}
 
 
@@ -108,13 +117,18 @@ class _Probe:
 
 
 def _record_probes(bundle: Bundle, capture: Capture, path: str, wanted: Collection[str]) -> dict[str, _Probe]:
-    """A probe runs on to the picture. It stops short at a full-size network, which would cost too much to repeat."""
+    """A probe runs on to the picture. It stops short at a full-size network, which would cost too much to repeat.
+
+    It cannot where that network has several outputs, since only the picture weighs their errors.
+    """
     probes: dict[str, _Probe] = {}
     draws = random.Random(0)
 
     def see(plan: Plan, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
         graph = bundle.spec.named(step.graph) if isinstance(step, Run) else None
-        is_full_size_network = graph is not None and graph.learned and graph.halo is not None
+        is_full_size_network = (
+            graph is not None and graph.learned and graph.halo is not None and len(graph.outputs) == 1
+        )
         if graph and isinstance(step, Run) and graph.name in wanted and graph.name not in probes:
             probe = probes[graph.name] = _Probe(plan, step.outputs[0])
             if is_full_size_network:
@@ -165,6 +179,16 @@ class _Replayer:
         return self._sessions[graph]
 
 
+def _varied(captures: Iterable[Capture]) -> list[Capture]:
+    """Shuffled, since neighbours in a folder tend to be alike, and with the lights in turn."""
+    by_light = defaultdict(list)
+    for capture in captures:
+        by_light[capture.light].append(capture)
+    for group in by_light.values():
+        random.Random(0).shuffle(group)
+    return [capture for turn in zip_longest(*by_light.values()) for capture in turn if capture]
+
+
 def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], captures: Iterable[Capture]) -> list[LayerCost]:
     """The layers of the `deployed` graphs that the captures reach, the most harmful first.
 
@@ -175,12 +199,11 @@ def rank_layers(reference: Bundle, deployed: Mapping[str, bytes], captures: Iter
         for graph in reference.spec.graphs
         if graph.path and graph.name in deployed and deployed[graph.name] != reference.graphs[graph.name]
     ]
-    shuffled = list(captures)
-    random.Random(0).shuffle(shuffled)  # neighbours in a folder tend to be alike
+    shuffled = _varied(capture for capture in captures if not capture.earlier)
     costs, replayer = [], _Replayer(reference)
     for path in reference.spec.paths:
         probes: dict[str, list[_Probe]] = {graph.name: [] for graph in changed if graph.path == path}
-        for capture in shuffled:
+        for capture in (capture for capture in shuffled if path in paths_of(reference.spec, capture)):
             if wanted := [name for name, found in probes.items() if len(found) < PROBES]:
                 for name, probe in _record_probes(reference, capture, path, wanted).items():
                     probes[name].append(probe)

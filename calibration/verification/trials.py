@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from duolens.calibration.evaluation.simulate import mosaic
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.demosaicker import run_demosaic
+from duolens.runtime.model.spec import ColorView, Spec
 from duolens.runtime.pipeline import BackendChoice, Pipeline
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.rig.rig import Rig
@@ -30,20 +32,32 @@ class Trial:
     verdicts: dict[str, Verdict]  # by view
 
 
+def paths_of(spec: Spec, capture: Capture) -> tuple[str, ...]:
+    return ColorView.paths if capture.condition else spec.paths
+
+
 def run_trial(
     weights: Weights, capture: Capture, paths: Collection[str] | None = None, backend: BackendChoice = "auto"
 ) -> Trial:
-    """The pictures of `paths`, or of every path."""
-    paths = weights.spec.paths if paths is None else paths
+    """The pictures of `paths`, or of every path that the capture is for."""
+    paths = paths_of(weights.spec, capture) if paths is None else paths
     trial = Trial({}, {})
     for name, view in weights.spec.views.items():
         if own_paths := [path for path in view.paths if path in paths]:
             with Pipeline(capture.rig, weights, backend, view=name) as pipeline:
-                trial.verdicts[name], images = pipeline.examine(capture.mono, capture.color, own_paths)
+                trial.verdicts[name], images = _examine(pipeline, capture, own_paths)
             trial.images.update(images)
     if "demosaic" in paths:
         trial.images["demosaic"] = run_demosaic(*_raw(capture), weights, backend)
     return trial
+
+
+def _examine(pipeline: Pipeline, capture: Capture, paths: list[str]) -> tuple[Verdict, dict[str, np.ndarray]]:
+    if not capture.earlier:
+        return pipeline.examine(capture.mono, capture.color, paths)
+    monos, colors = zip(*capture.earlier, (capture.mono, capture.color))
+    (last,) = deque(pipeline.stream(monos, colors, stall_timeout=None), maxlen=1)
+    return Verdict(last.score, last.reason or None), {"color": last.image}
 
 
 def truth_of(capture: Capture, path: str) -> np.ndarray | None:

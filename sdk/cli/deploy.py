@@ -29,11 +29,12 @@ def convert(
     rig: RigFile = None,
     max_loss: MaxLoss = 0.1,
     output_format: Annotated[str, Option(help="The pipeline's output that the engines are for.")] = "RGB24",
+    view: Annotated[str | None, Option(help="color or mono: the engines' view. By default the model's own.")] = None,
 ) -> None:
     """Make a bundle of ONNX graphs, and of TensorRT engines for one rig."""
     from duolens import deploy
 
-    choices: dict[str, Any] = {"to": to.lower(), "precision": precision and precision.lower()}
+    choices: dict[str, Any] = {"to": to.lower(), "precision": precision and precision.lower(), "view": view}
     bundle = deploy.convert(
         model, output, captures=captures, rig=rig, max_loss=max_loss, output_format=output_format.upper(), **choices
     )
@@ -50,6 +51,7 @@ def verify(
     against: Annotated[str | None, Option(help="Its float model, unless that is a shipped one.")] = None,
     rig: RigFile = None,
     backend: BackendName = "auto",
+    view: Annotated[str | None, Option(help="color or mono. By default every view of the model.")] = None,
     max_loss: MaxLoss = 0.1,
     max_frame_loss: Annotated[float | None, Option(help="For the worst frame. By default 3 × --max-loss.")] = None,
     layers: Annotated[bool, Option(help="Rank the layers that cost most.")] = True,
@@ -72,6 +74,7 @@ def verify(
             against=against,
             rig=rig,
             backend=backend,
+            view=view,
             max_loss=max_loss,
             max_frame_loss=max_frame_loss,
             rank_layers=layers,
@@ -87,8 +90,11 @@ def verify(
             for name, measures in content["results"].items()
             for which in ("mean", "worst")
         ]
-        estimated = "; with no truth, losses are estimated" if content["loss_is_estimated"] else ""
-        print_table(f"{found.source} in {found.precision} on {found.backend}, {found.frames} frames{estimated}", rows)
+        estimated = "; a loss with no truth is estimated" if content["loss_is_estimated"] else ""
+        frames = f"{found.frames} frames" + (
+            f" and {found.simulated_frames} simulated" if found.simulated_frames else ""
+        )
+        print_table(f"{found.source} in {found.precision} on {found.backend}, {frames}{estimated}", rows)
         if found.layers:
             print_table("The layers that cost most", content["layers"][:5], 1)
         print(f"gate decisions changed: {len(found.gate_changes)}; non-finite frames: {len(found.non_finite)}")
