@@ -11,34 +11,39 @@ from duolens.runtime.workers import Workers, kernel
 
 
 @kernel
+def _find_changes(row: Array, gain: float, even: Array, odd: Array, lights: Array, squares: Array) -> None:
+    """Turns the past's `even` and `odd` samples into their differences from `row`, and adds to each quad's sums."""
+    for x in range(len(even)):
+        left, right = row[2 * x], row[2 * x + 1]
+        to_left, to_right = even[x] * gain - left, odd[x] * gain - right
+        even[x], odd[x] = to_left, to_right
+        lights[x] += left + right + (to_left + to_right) * HALF
+        squares[x] += to_left * to_left + to_right * to_right
+
+
+@kernel
 def _blend(
     first: int, last: int, now: Array, past: Array, motion: Array, terms: Array, pitch: int, is_mosaic: bool, out: Array
 ) -> None:
     width, gain, shot, read = now.shape[1] // 2, terms[0], terms[1], terms[2]
-    cache, moves, earlier = row_cache(motion, pitch), np.empty((3, width), np.float32), np.empty((4, width), np.float32)
+    cache, moves, changes = row_cache(motion, pitch), np.empty((3, width), np.float32), np.empty((4, width), np.float32)
     certain, ramp = np.float32(CERTAIN_CHANGE), np.float32(1 / (CERTAIN_CHANGE - LIKELY_CHANGE))
-    weights = moves[2]
+    totals = np.empty((2, width), np.float32)
+    weights, lights, squares = moves[2], totals[0], totals[1]
     for y in range(first, last):
         enlarged_row(motion, pitch, y, cache, moves)
-        sample_quads(past, is_mosaic, y, moves, pitch, earlier)
-        upper, lower = now[2 * y], now[2 * y + 1]
+        sample_quads(past, is_mosaic, y, moves, pitch, changes)
+        totals[:] = 0
+        for row in range(2):
+            _find_changes(now[2 * y + row], gain, changes[2 * row], changes[2 * row + 1], lights, squares)
         for x in range(width):
-            a, b, c, d = upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]
-            da, db, dc, dd = (
-                earlier[0, x] * gain - a,
-                earlier[1, x] * gain - b,
-                earlier[2, x] * gain - c,
-                earlier[3, x] * gain - d,
-            )
-            light = max((a + b + c + d + (da + db + dc + dd) * HALF) * QUARTER, ZERO)
-            surprise = (da * da + db * db + dc * dc + dd * dd) * QUARTER / (shot * light + read)
+            surprise = squares[x] * QUARTER / (shot * max(lights[x] * QUARTER, ZERO) + read)
             weights[x] *= min(max((certain - surprise) * ramp, ZERO), ONE)
         for row in range(2):
-            source, line, even, odd = now[2 * y + row], out[2 * y + row], earlier[2 * row], earlier[2 * row + 1]
+            source, line, even, odd = now[2 * y + row], out[2 * y + row], changes[2 * row], changes[2 * row + 1]
             for x in range(width):
-                left, right = source[2 * x], source[2 * x + 1]
-                line[2 * x] = left + (even[x] * gain - left) * weights[x]
-                line[2 * x + 1] = right + (odd[x] * gain - right) * weights[x]
+                left, right = source[2 * x] + even[x] * weights[x], source[2 * x + 1] + odd[x] * weights[x]
+                line[2 * x], line[2 * x + 1] = left, right
 
 
 def _run(
