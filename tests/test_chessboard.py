@@ -51,6 +51,14 @@ def test_images(cli, tmp_path):
     assert_is_the_rig(Rig.load(tmp_path / "rig.yaml"))
 
 
+def test_a_captures_folder(cli, tmp_path):
+    shoot(tmp_path, save_png, [*zip(TILTS, PLACES), ((0, 0), (9, 0))])
+    Rig(*SIZE, "SRGGB8").save(tmp_path / "rig.yaml")
+    cli("record", "--rig", tmp_path / "rig.yaml", tmp_path / "mono", tmp_path / "color", "-o", tmp_path / "board")
+    assert "skipped 000008" in cli("calibrate", tmp_path / "board", "--board", "7x5", "-o", tmp_path / "rig.yaml").out
+    assert_is_the_rig(Rig.load(tmp_path / "rig.yaml"))
+
+
 def test_headerless_shots_are_read_as_the_rig_file_says(cli, tmp_path):
     command = shoot(tmp_path, save_raw, list(zip(TILTS, PLACES)))
     assert "Give a rig file" in cli(*command).err

@@ -5,6 +5,7 @@ from typing import Annotated, Any, cast, get_args
 
 from typer import Argument, Option
 
+from duolens.calibration.evaluation.captures import find_scenes
 from duolens.calibration.lenses.cameras import LensModel, Stated
 from duolens.calibration.lenses.chessboard import calibrate_from_shots
 from duolens.calibration.lenses.importers import import_calibration
@@ -16,10 +17,11 @@ from duolens.runtime.rig.lenses import Calibration, same_shape
 from duolens.runtime.rig.rig import Rig
 
 BOARD_CORNERS = range(3, 51)
+INPUTS_HELP = "MONO_FOLDER COLOR_FOLDER, or a folder that `record` wrote; with --from, calibration files."
 
 
 def calibrate(
-    inputs: Annotated[list[Path], Argument(help="MONO_FOLDER COLOR_FOLDER, or with --from, calibration files.")],
+    inputs: Annotated[list[Path], Argument(help=INPUTS_HELP)],
     output: Output,
     board: Annotated[str | None, Option(help="The chessboard's inner corners, such as 9x6.")] = None,
     from_files: Annotated[bool, Option("--from", help="Import OpenCV, ROS, Kalibr, DepthAI or KITTI files.")] = False,
@@ -38,10 +40,13 @@ def calibrate(
     if from_files:
         calibration, mono, color = import_calibration(inputs, mono, color, _stated(size, color_size, lens))
         outcome = f"mono camera {mono!r}, colour camera {color!r}"
-    elif len(inputs) == 2 and board and not (size or color_size or lens):
-        calibration, outcome = _from_shots(inputs[0], inputs[1], board, kept)
+    elif len(inputs) <= 2 and board and not (size or color_size or lens):
+        calibration, outcome = _from_shots(inputs, board, kept)
     else:
-        raise DuolensError("give MONO_FOLDER COLOR_FOLDER --board 9x6, or --from and calibration files and options.")
+        raise DuolensError(
+            "give MONO_FOLDER COLOR_FOLDER or a captures folder, and --board 9x6; "
+            "or --from and calibration files and options."
+        )
     changes = {**_missing_sizes(kept, calibration), "mono_side": calibration.mono_side, "calibration": calibration}
     fields = Rig.of_file(base or output, kept | changes).fields()
     rig_file.write(output, {key: fields[key] for key in changes}, base)
@@ -58,15 +63,23 @@ def _stated(size: str | None, color_size: str | None, lens: str | None) -> State
     )
 
 
-def _from_shots(mono: Path, color: Path, board: str, fields: dict[str, Any]) -> tuple[Calibration, str]:
+def _shots(folders: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The mono camera's files and the colour camera's, from one captures folder or from a folder for each."""
+    if len(folders) == 1:
+        scenes = find_scenes(folders[0])
+        return [scene.first for scene in scenes], [scene.second for scene in scenes]
+    mono, color = FolderSource(folders[0], "mono"), FolderSource(folders[1], "color")
+    check_same_frames(mono, color)
+    return mono.paths, color.paths
+
+
+def _from_shots(folders: list[Path], board: str, fields: dict[str, Any]) -> tuple[Calibration, str]:
     corners = parse_size(board, "--board")
     if not all(count in BOARD_CORNERS for count in corners):
         raise DuolensError(f"a board has {BOARD_CORNERS[0]} to {BOARD_CORNERS[-1]} inner corners a side, not {board}.")
-    folders = FolderSource(mono, "mono"), FolderSource(color, "color")
-    check_same_frames(*folders)
-    fit = calibrate_from_shots(folders[0].paths, folders[1].paths, corners, fields)
+    fit = calibrate_from_shots(*_shots(folders), corners, fields)
     for path in fit.skipped:
-        print(f"skipped {path.name}: the board is not whole in both cameras")
+        print(f"skipped {path.relative_to(folders[0])}: the board is not whole in both cameras")
     return fit.calibration, f"error {fit.error:.3f} px over {fit.used} shots"
 
 
