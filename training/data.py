@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +21,7 @@ from duolens.runtime.io.images import IMAGE_SUFFIXES, list_frames, read_rgb
 from duolens.training.draws import below
 
 T = TypeVar("T")
+R = TypeVar("R")
 PAIR_WIDTHS = (300, 380, 480, 600, 760)
 GPU_BATCH_SCALE = 4
 EXPOSURE_TOLERANCE = 25  # 8-bit steps; different content alone moves the means of Middlebury views by up to 16
@@ -51,23 +54,24 @@ class Corpus:
 
     @cached_property
     def photos(self) -> list[Tensor]:
-        return [self._tensor(read_rgb(path)) for path in self._photo_split[self.split]]
+        return [self._tensor(photo) for photo in _in_threads(read_rgb, self._photo_split[self.split])]
 
     @cached_property
     def pairs(self) -> list[Pair]:
         """Every pair at several scales, as shot and mirrored."""
-        pairs = []
-        for scene in self._stereo_split[self.split]:
-            views = _equally_exposed(*read_stereo(scene))
-            for width in {min(width, views[0].shape[1]) for width in PAIR_WIDTHS}:
-                left, right = _shrunk(views, width)
-                maps = [_match(left, right), _match(right[:, ::-1], left[:, ::-1])]
-                both = torch.stack([self._tensor(left), self._tensor(right)])
-                for stacked, (own, other) in ((both, maps), (both.flip(0, 3), maps[::-1])):
-                    disparity = _cross_checked(own, other[:, ::-1])
-                    known = disparity[~np.isnan(disparity)]
-                    farthest, nearest = np.percentile(known, [0.5, 99]).tolist() if known.size else (0, 0)
-                    pairs.append(Pair(stacked, self._tensor(disparity[..., None]), farthest, nearest))
+        return [pair for pairs in _in_threads(self._pairs_of, self._stereo_split[self.split]) for pair in pairs]
+
+    def _pairs_of(self, scene: Scene) -> list[Pair]:
+        pairs, views = [], _equally_exposed(*read_stereo(scene))
+        for width in sorted({min(width, views[0].shape[1]) for width in PAIR_WIDTHS}):
+            left, right = _shrunk(views, width)
+            maps = [_match(left, right), _match(right[:, ::-1], left[:, ::-1])]
+            both = torch.stack([self._tensor(left), self._tensor(right)])
+            for stacked, (own, other) in ((both, maps), (both.flip(0, 3), maps[::-1])):
+                disparity = _cross_checked(own, other[:, ::-1])
+                known = disparity[~np.isnan(disparity)]
+                farthest, nearest = np.percentile(known, [0.5, 99]).tolist() if known.size else (0, 0)
+                pairs.append(Pair(stacked, self._tensor(disparity[..., None]), farthest, nearest))
         return pairs
 
     @cached_property
@@ -87,6 +91,12 @@ class Corpus:
 
     def _tensor(self, image: np.ndarray) -> Tensor:
         return torch.from_numpy(image.transpose(2, 0, 1).copy()).to(self.device)
+
+
+def _in_threads(work: Callable[[T], R], items: list[T]) -> list[R]:
+    """In order. Decoding and matching let go of the interpreter, so they use every core."""
+    with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
+        return list(pool.map(work, items))
 
 
 def _split(items: list[T], every: int, what: str) -> tuple[list[T], list[T]]:
