@@ -13,7 +13,7 @@ from duolens.networks.color_view.view import ColorNetworks
 from duolens.networks.demosaic import QuadDemosaic
 from duolens.networks.frame_graphs import frame_graphs
 from duolens.networks.graph import GRAY_FRAME, Graph, frame_graph
-from duolens.networks.mono_view.fusion import Fusion
+from duolens.networks.mono_view.fusion import TONE_SHARE, Fusion
 from duolens.networks.mono_view.gate import Assessor, Gate
 from duolens.networks.mono_view.graphs import gate_graph, shrink_graphs
 from duolens.networks.mono_view.paint import Paint
@@ -102,6 +102,9 @@ class Model(nn.Module):
 
     @property
     def spec(self) -> Spec:
-        mono_view = MonoView(self.architecture.sizing, self.gate.reasons, self.architecture.demosaics_first)
+        steady_share = TONE_SHARE if isinstance(self.fusion, Fusion) else None
+        mono_view = MonoView(
+            self.architecture.sizing, self.gate.reasons, self.architecture.demosaics_first, steady_share
+        )
         color_view = self.color_view.view if self.color_view else None
         return Spec(tuple(graph.spec for graph in self.graphs()), mono_view, color_view)

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from duolens.networks.layers import ImageConv
 from duolens.runtime.model.color_view import Settings
 from duolens.runtime.pixels.balance import (
+    BALANCE_RATE,
     LEAST_BLOWN,
     LEAST_CAST,
     LOWEST_SATURATION,
@@ -18,13 +19,10 @@ from duolens.runtime.pixels.balance import (
     SATURATION_SPREAD,
     UNCLIPPED,
 )
+from duolens.runtime.pixels.exposure import GAIN_RATE, KEY, MOST_GAIN
 
 THUMBNAIL_RATIO = 4
 BALANCE_ROUNDS = 2
-KEY = 0.14  # the light that automatic exposure gives an average pixel
-MOST_GAIN = 2.0**8
-# The share of the way to this frame's own value that a stream goes in one frame.
-GAIN_RATE, BALANCE_RATE = 0.12, 0.06
 
 
 class Metered(NamedTuple):

@@ -9,6 +9,7 @@ Fields = dict[str, Any]
 _FRAME = {"dtype": "uint8", "shape": ["rows", "columns", 3]}
 _STAGES = {"warp": "rectify", "swap": "encode", "nv12": "encode", "grade": "shrink", "grade_frame": "grade"}
 _STAGES |= dict.fromkeys(("shrink_gray", "shrink_rgb", "shrink_bayer"), "shrink")
+_TONE_SHARE = ["guides", 10]
 
 
 def migrate(fields: Fields) -> Fields:
@@ -31,6 +32,8 @@ def migrate(fields: Fields) -> Fields:
         for name, inputs in fields["signatures"].items()
     ]
     mono_view = {name: old[name] for name in ("sizing", "reasons", "demosaic_first") if name in old}
+    if old.get("banding"):
+        mono_view["steady_share"] = _TONE_SHARE
     return fields | {"spec": {"graphs": graphs, "mono_view": mono_view}}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -59,6 +59,8 @@ class View:
 @dataclass(frozen=True)
 class MonoView(View):
     demosaic_first: bool = False  # whether fusion reads a mosaic only after the full-size demosaicker
+    # A fusion graph's output and its plane that hold one share, from 0 to 1, which a stream changes only slowly.
+    steady_share: tuple[str, Annotated[int, Field(ge=0)]] | None = field(default=None, compare=False)
 
     paths = ("fused", "fallback")
 

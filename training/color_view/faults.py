@@ -12,6 +12,7 @@ from duolens.training.color_view.optics import centred, defocus, read_at
 from duolens.training.color_view.scenes import Scene
 
 OUT_OF_FOCUS = 2.2  # the deviation of a blur, in pixels, from which a lens has nothing to add
+CAPPED_SHARE = 0.08
 
 
 class MonoView(NamedTuple):
@@ -44,3 +45,9 @@ def mono_view(scene: Scene, dice: Dice, reach: int) -> MonoView:
     )
     exposure = dice.sometimes(0.05, dice.log_between(1.5, 9), dice.between(0.5, 1.1))
     return MonoView(light * shading * exposure, elsewhere | bent | wrong_side, softness > OUT_OF_FOCUS)
+
+
+def draw_uses_mono(seen: MonoView, dice: Dice) -> Tensor:
+    """The gate's decision. It will sometimes let a useless frame through, so the denoiser must cope with those too."""
+    is_refused = (seen.is_unmatched | seen.is_blurred) & dice.chance(0.5)
+    return (~(is_refused | dice.chance(CAPPED_SHARE))).float()

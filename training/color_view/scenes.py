@@ -76,7 +76,7 @@ def draw_scene(atlas: Atlas, dice: Dice, size: tuple[int, int], reach: int) -> S
         mono = torch.lerp(mono, front_mono, opacity(outline, seen_x, y - bend) * ~dice.chance(0.03))
         disparity = torch.where(in_color > 0.5, front_disparity, disparity)
     gray = mix_colors(response, color)
-    color, mono = _add_lamps(dice, color, mono, response, reach)
+    color, mono = add_lamps(dice, color, mono, response, reach)
     flow = torch.cat([disparity, bend + 0 * disparity], 1)
     scene = Scene(color, gray, mono, flow)
     upside_down = dice.chance(0.3)
@@ -135,7 +135,7 @@ def draw_lamp(dice: Dice, size: tuple[int, int], shift: Tensor | float = 0.0) ->
     return color, here, there
 
 
-def _add_lamps(dice: Dice, color: Tensor, mono: Tensor, response: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+def add_lamps(dice: Dice, color: Tensor, mono: Tensor, response: Tensor, reach: int) -> tuple[Tensor, Tensor]:
     """The mono camera sees a lamp at any depth, or blown out, or not at all."""
     has_lamps = dice.chance(0.35)
     for _ in range(LAMPS):

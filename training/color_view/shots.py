@@ -62,7 +62,7 @@ def _draw_sensors(dice: Dice) -> tuple[Tensor, sensors.Sensor, sensors.Sensor]:
     )
 
 
-def _developed_shots(color: Tensor, mono: Tensor, dice: Dice) -> Shots:
+def developed_shots(color: Tensor, mono: Tensor, dice: Dice) -> Shots:
     balance, sensor, mono_sensor = _draw_sensors(dice)
     brighter = dice.log_between(1, 6)  # an ISP's frames are seldom as dark as raw ones
     sensor, mono_sensor = (each._replace(electrons=each.electrons * brighter) for each in (sensor, mono_sensor))
@@ -91,11 +91,16 @@ def draw_shots(color: Tensor, mono: Tensor) -> Shots:
     shots = Shots(
         *_joined(
             raw_shots(color[:raw], mono[:raw], *_draw_sensors(Dice(raw, device))),
-            _developed_shots(color[raw:], mono[raw:], Dice(count - raw, device)),
+            developed_shots(color[raw:], mono[raw:], Dice(count - raw, device)),
         )
     )
+    return average_some(shots, color, mono)
+
+
+def average_some(shots: Shots, color: Tensor, mono: Tensor) -> Shots:
+    """Changes some of `shots` into what a stream would make of them."""
     some = slice(0, None, AVERAGED_EVERY)
-    dice = Dice(len(color[some]), device)
+    dice = Dice(len(color[some]), color.device)
     frames, motion = dice.log_between(1.5, 20), dice.sometimes(0.6, dice.between(-2, 2, 2))
     for camera, light in ((shots.color, (color / shots.balance).clamp_max(1)), (shots.mono, mono.clamp_max(1))):
         camera.plane[some], camera.noise_left[some] = _average(camera.single, some, light[some], frames, motion, dice)

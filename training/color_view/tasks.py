@@ -15,7 +15,7 @@ from duolens.networks.layers import mosaic
 from duolens.training.color_view import losses
 from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
-from duolens.training.color_view.faults import MonoView, mono_view
+from duolens.training.color_view.faults import MonoView, draw_uses_mono, mono_view
 from duolens.training.color_view.optics import to_light
 from duolens.training.color_view.render import Brief, Layout, Rendered, denoise, render
 from duolens.training.color_view.scenes import Scene, draw_scene
@@ -30,7 +30,6 @@ CROP, REACH = (192, 384), 96
 GPU_BATCH, CPU_BATCH = 20, 4
 LIGHT_ECHOES, DEEP_ECHOES = 3, 1  # steps of the denoiser alone, after each step of all networks
 REMEMBERED_BATCHES = 120
-CAPPED_SHARE = 0.08
 VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
 VALIDATION_LIGHTS = (50, 500, 5000)
 LIGHT_LAYOUTS = (Layout("left", 1), Layout("right", 2), Layout("left", 2), Layout("top", 3))
@@ -59,7 +58,7 @@ class ColorFusionTask(StaticTask):
         self._steps += 1
         if self._echoes and self._heard and self._steps % (self._echoes + 1):
             brief, truth = pick(self._heard)
-            return _denoiser_loss(*denoise(self.network, brief), brief, truth)
+            return denoiser_loss(*denoise(self.network, brief), brief, truth)
         return self._fresh_loss(pick(self._layouts) if self._echoes else self._layouts[self.variant])
 
     def _fresh_loss(self, layout: Layout) -> Tensor:
@@ -69,15 +68,13 @@ class ColorFusionTask(StaticTask):
             seen = mono_view(scene, dice, REACH)
             color = _with_flaws(scene.color, dice)
             shots = draw_shots(layout.turn(color).contiguous(), layout.turn(seen.light).contiguous())
-            # The gate will sometimes let a useless frame through, so the denoiser must cope with those too.
-            is_refused = (seen.is_unmatched | seen.is_blurred) & dice.chance(0.5)
-            uses_mono = (~(is_refused | dice.chance(CAPPED_SHARE))).float()
+            uses_mono = draw_uses_mono(seen, dice)
         rendered = render(self.network, shots, layout, REACH // (2 * layout.pitch), uses_mono)
         if self._echoes:
             self._heard.append((Brief(*(planes.detach() for planes in rendered.brief)), shots.truth))
         recordings = shots.color.single, shots.mono.single
         return (
-            _denoiser_loss(rendered.light, rendered.doubt, rendered.brief, shots.truth)
+            denoiser_loss(rendered.light, rendered.doubt, rendered.brief, shots.truth)
             + 0.1 * sum(losses.noise_loss(*pair) for pair in zip(rendered.noises, recordings))
             + _alignment_loss(rendered, scene, seen, layout.pitch)
         )
@@ -103,7 +100,7 @@ class ColorFusionTask(StaticTask):
         return torch.stack(figures).mean().item()
 
 
-def _denoiser_loss(light: Tensor, doubt: Tensor, brief: Brief, truth: Tensor) -> Tensor:
+def denoiser_loss(light: Tensor, doubt: Tensor, brief: Brief, truth: Tensor) -> Tensor:
     error = losses.display_error(light, truth)
     return losses.picture_loss(error) + 0.01 * losses.doubt_loss(doubt, error, Levels.unpack(brief.levels).scale)
 
