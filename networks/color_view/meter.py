@@ -25,19 +25,27 @@ THUMBNAIL_RATIO = 4
 BALANCE_ROUNDS = 2
 
 
+class Sight(NamedTuple):
+    """Flags, 0 or 1."""
+
+    has_light: Tensor  # in either camera
+    has_color: Tensor
+
+
 class Metered(NamedTuple):
     """Each field is (B, planes, 1, 1)."""
 
     balance: Tensor
     gain: Tensor
     ceiling: Tensor  # where the sensor saturates
+    ever_seen: Tensor  # each flag of `Sight`, for any frame so far
 
     def pack(self) -> Tensor:
         return torch.cat(self, 1)
 
     @classmethod
     def unpack(cls, packed: Tensor) -> Metered:
-        return cls(*packed.split([3, 1, 1], 1))
+        return cls(*packed.split([3, 1, 1, 2], 1))
 
 
 def _mean(planes: Tensor) -> Tensor:
@@ -93,24 +101,27 @@ def _brightness(thumbnail: Tensor) -> Tensor:
 
 
 def meter(
-    balancer: Balancer, small: Tensor, mono: Tensor, has_color: Tensor, settings: Settings, earlier: Metered
+    balancer: Balancer, small: Tensor, mono: Tensor, sight: Sight, settings: Settings, earlier: Metered
 ) -> Metered:
-    """`small` is unbalanced RGB. Without `has_color` the balance stays, and the exposure follows `mono`."""
+    """`small` is unbalanced RGB. A frame that shows nothing changes nothing, and one without colour only the gain."""
     thumbnail, one = F.avg_pool2d(small, THUMBNAIL_RATIO), torch.ones_like(settings.gain)
+    # A stream's first sight counts in full, however many black frames came before it.
+    had_light, had_color = _choose(settings.remembers, earlier.ever_seen, 0 * one).split(1, 1)
     peak, is_blown = _saturation(small)
-    found = _choose(has_color, balancer(thumbnail, torch.where(is_blown, peak, one)), one)
-    found = _choose(settings.remembers, _follow(earlier.balance, found, BALANCE_RATE * has_color), found)
+    found = _choose(sight.has_color, balancer(thumbnail, torch.where(is_blown, peak, one)), one)
+    found = _choose(had_color, _follow(earlier.balance, found, BALANCE_RATE * sight.has_color), found)
     balance = _choose(settings.finds_balance, found, torch.cat([settings.red, settings.green, settings.blue], 1))
     balance = balance / balance.amin(1, keepdim=True).clamp_max(1)  # a gain under one would tint highlights
 
     # Only a cast turns a blown highlight magenta. A stream keeps the level until a frame exceeds it.
     is_tinted = is_blown & (balance[:, ::2].amin(1, keepdim=True) > LEAST_CAST * balance[:, 1:2])
-    still_holds = (settings.remembers > 0.5) & (earlier.ceiling < 1) & (SATURATION_SPREAD * peak < earlier.ceiling)
-    ceiling = _choose(
-        settings.finds_ceiling, torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one)), one
-    )
+    still_holds = (had_color > 0.5) & (earlier.ceiling < 1) & (SATURATION_SPREAD * peak < earlier.ceiling)
+    ceiling = torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one))
+    ceiling = _choose(settings.finds_ceiling, ceiling, one)
 
     in_color, in_gray = _brightness(thumbnail * balance), _brightness(F.avg_pool2d(mono, THUMBNAIL_RATIO))
-    gain = (KEY * ceiling / _choose(has_color, in_color, in_gray)).clamp(1, MOST_GAIN)
-    gain = _choose(settings.remembers, _follow(earlier.gain, gain, GAIN_RATE), gain)
-    return Metered(balance, _choose(settings.finds_gain, gain, settings.gain), ceiling)
+    gain = (KEY * ceiling / _choose(sight.has_color, in_color, in_gray)).clamp(1, MOST_GAIN)
+    gain = _choose(sight.has_light, gain, one)
+    gain = _choose(had_light, _follow(earlier.gain, gain, GAIN_RATE * sight.has_light), gain)
+    ever_seen = torch.maximum(torch.cat([had_light, had_color], 1), torch.cat(sight, 1))
+    return Metered(balance, _choose(settings.finds_gain, gain, settings.gain), ceiling, ever_seen)

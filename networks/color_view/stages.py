@@ -15,7 +15,7 @@ from duolens.networks.color_view.denoise import pyramid
 from duolens.networks.color_view.fusion import align_conditions, denoise_conditions, denoise_maps, on_map, working_view
 from duolens.networks.color_view.gate import plain_faults
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
-from duolens.networks.color_view.meter import Balancer, Metered, meter
+from duolens.networks.color_view.meter import Balancer, Metered, Sight, meter
 from duolens.networks.color_view.noise import Noise, NoiseMeter, sample_patches
 from duolens.networks.graph import Outputs
 from duolens.networks.layers import halve, positions
@@ -91,10 +91,9 @@ def meter_frames(
     color, mono = Noise.unpack(color_noise), Noise.unpack(mono_noise)
     faults = plain_faults(color_small, mono_small, color, mono)
     is_gray = faults[:, 1:2] > 0.5
-    has_color = 1 - faults[:, :1] - faults[:, 1:2]
-    metered = meter(
-        balancer, color_small, mono_small, has_color, Settings(*settings.split(1, 1)), Metered.unpack(earlier)
-    )
+    has_light = 1 - faults[:, :1]
+    sight = Sight(has_light, has_light - faults[:, 1:2])
+    metered = meter(balancer, color_small, mono_small, sight, Settings(*settings.split(1, 1)), Metered.unpack(earlier))
 
     mono = mono.scaled(_mean(mono_left))
     color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(_mean(color_left)).pack()))
@@ -165,7 +164,8 @@ def judge(
 
     size, working = (rows.shape[0], columns.shape[0]), pitch.shape[0]
     own_left = torch.where(is_gray > 0.5, _mean(mono_left), _mean(color_left))
-    lefts = (on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_left))
+    mono_seen = passes.sample(mono_left, halve(offsets) / 2)
+    lefts = (on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_seen))
     maps = denoise_maps(on_map(trust, working, size), *lefts, uses_mono)
     kind = torch.where(is_gray > 0.5, kinds[:, 2:], kinds[:, :2])
     conditions = denoise_conditions(*_both(noises), Levels.unpack(levels), kind, own_left, uses_mono)
