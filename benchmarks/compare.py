@@ -1,4 +1,4 @@
-"""Quality and time of every model beside OpenCV, as a table and a plot.
+"""Quality and time of every model in the mono view beside OpenCV, as a table and a plot.
 
 python benchmarks/compare.py STEREO_FOLDER [--plot docs/quality-time.png]
 """
@@ -25,7 +25,7 @@ from duolens.sample import sample_capture
 def method(name, rig, resources, *, gate):
     if name in opencv_peer.MATCHERS:
         return partial(opencv_peer.fuse, opencv_peer.MATCHERS[name])
-    pipeline = resources.enter_context(duolens.Pipeline(rig, name, gate=gate))
+    pipeline = resources.enter_context(duolens.Pipeline(rig, name, view="mono", gate=gate))
     return lambda mono, color: pipeline.process(mono, color).image
 
 

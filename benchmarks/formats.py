@@ -1,4 +1,4 @@
-"""What each sensor format and rectification add to a frame's time."""
+"""What each sensor format and rectification add to a frame's time, in each view."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -9,9 +9,12 @@ from tabulate import tabulate
 
 from duolens import Calibration, Lens, Pipeline, Rig
 from duolens.bench import time_calls
+from duolens.runtime.model.spec import VIEWS
 from duolens.sample import sample_capture
 
 MATRIX = ((1.6, -0.4, -0.2), (-0.3, 1.5, -0.2), (0, -0.5, 1.5))
+SIZES = ((1280, 800), (2048, 1024))
+ROUNDS, SECONDS = 5, 0.1  # the cases take turns, so that a busy moment harms none of them alone
 
 
 def cases(width, height):
@@ -37,17 +40,19 @@ def buffer(camera, picture):
     return data.tobytes()
 
 
-def extra_time(size):
+def extra_time(view, size):
     picture, runs = sample_capture(size).mono, {}
     with ExitStack() as resources:
         for name, fields in cases(*size):
             rig = Rig(*size, **fields)
-            pipeline = resources.enter_context(Pipeline(rig, gate=False))
+            pipeline = resources.enter_context(Pipeline(rig, view=view, gate=False))
             runs[name] = partial(pipeline.process, buffer(rig.mono, picture), buffer(rig.color, picture))
-        times = np.median([[time_calls(run, 0.15)["median_ms"] for run in runs.values()] for _ in range(5)], 0)
+        rounds = [[time_calls(run, SECONDS)["median_ms"] for run in runs.values()] for _ in range(ROUNDS)]
+    times = np.median(rounds, 0)
     return {name: f"{ms:.1f} ms, {ms / times[0] - 1:+.0%}" for name, ms in zip(runs, times)}
 
 
 if __name__ == "__main__":
-    small, large = extra_time((1280, 800)), extra_time((2048, 1024))
-    print(tabulate([(name, small[name], large[name]) for name in small], ["", "1280×800", "2048×1024"], "github"))
+    columns = {f"{view} view, {size[0]}×{size[1]}": extra_time(view, size) for view in VIEWS for size in SIZES}
+    rows = [[name, *(column[name] for column in columns.values())] for name, _ in cases(*SIZES[0])]
+    print(tabulate(rows, ["", *columns], "github"))

@@ -1,4 +1,4 @@
-"""Streams frames with jitter, drift, drops, wild timestamps and jumps of the clock.
+"""Streams frames with jitter, drift, drops, wild timestamps and jumps of the clock, in each view.
 
 Exits 1 if a frame is lost, mispaired or not accounted for, or if memory grows.
 """
@@ -13,7 +13,7 @@ import duolens
 from duolens.sample import sample_capture
 
 RATE = 30
-CODES = 8  # each colour frame carries its number, modulo this, as a blue tint
+CODES = 8  # each colour frame carries its number, modulo this, as the place of a blue stripe
 DROPPED_SHARE, WILD_SHARE = 0.02, 0.005
 JITTER, DRIFT = 0.002, 0.008  # seconds
 WILD_SECONDS = (5, 1e9)  # the least and the most by which a wild stamp is off, either way
@@ -35,23 +35,29 @@ def make_timestamps(frames, random):
     return stamps + is_wild * errors, arrives, is_wild
 
 
-def tint(image):
-    red, _, blue = image[::32, ::32].mean((0, 1))
+def with_stripe(mosaic, code):
+    """A faint mark would not do, since the colour view averages it with the frames before."""
+    marked = mosaic.copy()
+    np.array_split(marked[1::2, 1::2], CODES)[code][:] = 255
+    return marked
+
+
+def blueness(image):
+    """Of each place that a stripe may have."""
+    red, _, blue = np.transpose([band.mean((0, 1)) for band in np.array_split(image[::8, ::32], CODES)])
     return blue - red
 
 
-def main(frames: int = 10_000, width: int = 1280, height: int = 800):
-    shot = sample_capture((width, height), setup=1)
-    tinted = [shot.color.copy() for _ in range(CODES)]
-    for code, mosaic in enumerate(tinted):
-        mosaic[1::2, 1::2] = np.minimum(mosaic[1::2, 1::2], 200) + 5 * code
+def soak(view, shot, frames):
+    """Prints the figures, and gives whether they pass."""
+    marked = [with_stripe(shot.color, code) for code in range(CODES)]
     stamps, arrives, is_wild = make_timestamps(frames, np.random.default_rng(0))
     monos = (duolens.Frame(shot.mono, stamps[0, index]) for index in np.flatnonzero(arrives[0]))
-    colors = (duolens.Frame(tinted[index % CODES], stamps[1, index]) for index in np.flatnonzero(arrives[1]))
+    colors = (duolens.Frame(marked[index % CODES], stamps[1, index]) for index in np.flatnonzero(arrives[1]))
     number_at = {stamp: index for index, stamp in enumerate(stamps[0])}
 
-    with duolens.Pipeline(shot.rig) as pipeline:
-        tints = np.array([tint(pipeline.process(shot.mono, mosaic).image) for mosaic in tinted])
+    with duolens.Pipeline(shot.rig, view=view) as pipeline:
+        unmarked = blueness(pipeline.process(shot.mono, shot.color).image)
         start = time.perf_counter()
         for _ in range(100):
             pipeline.process(shot.mono, shot.color)
@@ -61,7 +67,7 @@ def main(frames: int = 10_000, width: int = 1280, height: int = 800):
         for count, result in enumerate(stream):
             index = number_at[result.timestamp]
             is_delivered[index] = True
-            mispaired += np.abs(tints - tint(result.image)).argmin() != index % CODES
+            mispaired += (blueness(result.image) - unmarked).argmax() != index % CODES
             if count % 50 == 0:
                 memory.append(psutil.Process().memory_info().rss / 2**20)
         stats = stream.stats
@@ -75,8 +81,15 @@ def main(frames: int = 10_000, width: int = 1280, height: int = 800):
     print(stats, f"{lost} pairs lost, {unaccounted} frames unaccounted for, {mispaired} mispaired", sep="\n")
     print(f"resident memory: at most {max(memory):.0f} MiB, {growth:+.1f} MiB from the first tenth to the last")
     print(f"{stream_rate:.0f} frames/s streamed, {loop_rate:.0f} in a loop over process")
-    has_failed = lost or unaccounted or mispaired or growth >= MOST_GROWTH or max(memory) >= MOST_MEMORY
-    raise typer.Exit(1 if has_failed else 0)
+    return not (lost or unaccounted or mispaired) and growth < MOST_GROWTH and max(memory) < MOST_MEMORY
+
+
+def main(frames: int = 3000, width: int = 1280, height: int = 800, views: str = "color,mono"):
+    shot, passed = sample_capture((width, height), setup=1), True
+    for view in views.split(","):
+        print(f"--- {view} view")
+        passed &= soak(view, shot, frames)
+    raise typer.Exit(0 if passed else 1)
 
 
 if __name__ == "__main__":
