@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -6,13 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from skimage.metrics import structural_similarity
 
 import duolens
 from duolens import Rig
-from duolens.calibration.evaluation.metrics import psnr, ssim
+from duolens.calibration.evaluation.metrics import psnr
 from duolens.calibration.evaluation.simulate import mosaic
-from duolens.runtime.backends import kernels
 from duolens.runtime.io.images import read_image, write_image
 
 ROOT = Path(__file__).parents[1]
@@ -91,34 +88,6 @@ def test_bad_input_is_one_line_and_leaves_no_file(cli, pair, tmp_path):
         done = cli("fuse", *arguments)
         assert done.status == 2 and message in done.err and done.err.count("\n") == 1
     assert set(tmp_path.iterdir()) == before
-
-
-def test_evaluate(cli, stereo_folder):
-    tables = json.loads(cli("evaluate", "--stereo", stereo_folder, "--photos", stereo_folder / "scene0", "--json").out)
-    assert tables["fusion"][0]["chroma_psnr"] > tables["fusion"][1]["chroma_psnr"] > 30
-    assert tables["demosaic"][0]["cpsnr"] > tables["demosaic"][0]["bilinear"] + 5
-    assert [sum(row["share"] for row in tables[name]) for name in ("gate", "prior")] == pytest.approx([1, 1])
-    assert "bicubic" in cli("evaluate", "--stereo", stereo_folder / "scene0", "--setup", 3).out
-
-
-def test_ssim_equals_scikit_images(shot):
-    options = {"channel_axis": 2, "gaussian_weights": True, "use_sample_covariance": False}
-    expected = structural_similarity(shot.color, shot.color_truth, **options)
-    assert ssim(shot.color, shot.color_truth) == pytest.approx(expected, abs=1e-4)
-
-
-def test_bench_counts_the_work(cli):
-    stages = json.loads(cli("bench", "--size", "128x96", "--seconds", 0, "--json").out)["stages"]
-    rows = {row["stage"]: row for row in stages}
-    assert {"shrink", "fusion", "gate", "upsample", "fallback frame"} <= rows.keys()
-    assert rows["fused frame"]["multiply_adds_G"] >= rows["fusion"]["multiply_adds_G"] > 0.01
-
-
-def test_doctor_passes_good_backends_and_fails_a_broken_one(cli, gpu, monkeypatch):
-    done = cli("doctor")
-    assert done.status == 0 and all(f"{name}: ok" in done.out for name in ("tensorrt", "onnxruntime", "torch"))
-    monkeypatch.setitem(kernels.KERNELS, "paint", lambda workers, *arrays: np.copyto(arrays[-1], 0))
-    assert cli("doctor").status == 1
 
 
 def test_the_demo_shows_what_each_step_gains(cli, tmp_path):

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from duolens.api import Pipeline, rig_fields
-from duolens.cli.options import AsJson, BackendName, Model, RigFile, Threads, parse_size, print_json, print_table
+from duolens.cli.options import AsJson, BackendName, Model, RigFile, Threads, View, parse_size, print_json, print_table
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.io.images import check_image_suffix, write_image
 from duolens.runtime.io.loading import infer_rig, load_frame
@@ -47,6 +47,7 @@ def demo(
 
 def bench(
     model: Model = "fast",
+    view: View = None,
     size: Annotated[str, Option(help="WIDTHxHEIGHT of the sample scene, shot as mono and Bayer.")] = "1280x800",
     frames: Annotated[tuple[Path, Path] | None, Option(help="Your own mono and colour frame instead.")] = None,
     rig: RigFile = None,
@@ -68,10 +69,11 @@ def bench(
         checked = Rig(*parse_size(size, "--size"), "SRGGB8")
         shot = sample_capture((checked.width, checked.height))
         shooting, mono, color = shot.rig, shot.mono, shot.color
-    figures = bench(shooting, mono, color, model, seconds, backend=backend, threads=threads)
+    figures = bench(shooting, mono, color, model, seconds, backend=backend, view=view, threads=threads)
     if as_json:
         return print_json(figures)
     print_table(f"{model}, {shooting.mono} + {shooting.color}", figures.pop("stages"), 2)
+    print_table("Between the host and the backend, per frame", figures.pop("traffic"), 2)
     for name, value in figures.items():
         print(f"{name.replace('_', ' ')}: {round(value, 2) if isinstance(value, float) else value}")
 
