@@ -4,9 +4,9 @@ import threading
 import time
 
 import duolens
-from duolens.sample import sample_capture
+from duolens.sample import raw_sample
 
-shot = sample_capture()
+shot = raw_sample()
 mono, color = duolens.Feed(), duolens.Feed()
 
 

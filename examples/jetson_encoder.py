@@ -27,7 +27,7 @@ rig = duolens.Rig.load(arguments.rig)
 mono, color = duolens.open_source(arguments.mono, "mono", rig), duolens.open_source(arguments.color, "color", rig)
 with (
     suppress(KeyboardInterrupt),
-    duolens.Pipeline(rig, output_format="NV12") as pipeline,
+    duolens.Pipeline(rig, exposure="auto", output_format="NV12") as pipeline,
     duolens.open_sink(arguments.output, pipeline, live=True) as sink,
     pipeline.stream(mono, color, keep_unpaired=True) as stream,
 ):

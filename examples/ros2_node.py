@@ -31,8 +31,9 @@ def subscribe(topic):
 mono, color = subscribe("mono/image_raw"), subscribe("color/image_raw")
 threading.Thread(target=rclpy.spin, args=[node], daemon=True).start()
 with duolens.Pipeline(rig) as pipeline:
+    width, height = pipeline.size
     for result in pipeline.stream(mono, color):
-        message = Image(height=rig.height, width=rig.width, encoding="rgb8", step=3 * rig.width)
+        message = Image(height=height, width=width, encoding="rgb8", step=3 * width)
         message.header.stamp = Time(nanoseconds=round(result.timestamp * 1e9)).to_msg()
         message.data.frombytes(result.image.tobytes())
         publisher.publish(message)

@@ -1,4 +1,4 @@
-"""The colour view on rigs of every kind. CI also runs this file on emulated Arm, without torch."""
+"""The colour view on rigs of every kind. CI also runs part of this file on emulated Arm, without torch."""
 
 import cv2
 import numpy as np
