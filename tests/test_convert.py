@@ -1,8 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from duolens import ModelError, Rig
 from duolens.calibration import verify
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.evaluation.metrics import psnr
+from duolens.calibration.verification.examples import CHECK_SIZE, record_examples
 from duolens.calibration.verification.layers import int8_layers
 from duolens.calibration.verification.sensitivity import record_inputs
 from duolens.convert import convert
@@ -25,6 +28,7 @@ from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
 from duolens.convert.quantize import quantizable, quantize_graph
 from duolens.runtime.backends.engines import EngineBuilder
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
@@ -139,6 +143,9 @@ def test_int8_passes_and_reports(cli, int8, stereo_folder, tmp_path):
     done = cli("verify", int8, "--captures", stereo_folder, "--json", "--report", tmp_path / "report.html")
     found = json.loads(done.out)
     assert done.status == 0 and found["passed"] and {"fused", "fallback", "fusion alone"} <= found["results"].keys()
+    assert {"color", "color at day", "color at night", "video", "denoise alone"} <= found["results"].keys()
+    assert found["results"]["color at day"]["psnr"]["mean"] > found["results"]["color at night"]["psnr"]["mean"] + 3
+    assert int8_layers(onnx.load_from_string(Bundle.load(int8).graphs["denoise"]))
     assert 40 < found["results"]["fused"]["psnr_to_float"]["mean"] < 100
     assert found["layers"][0]["psnr_to_float"] < found["layers"][-1]["psnr_to_float"]
     rounded = int8_layers(onnx.load_from_string(Bundle.load(int8).graphs["survey"]))
@@ -241,20 +248,51 @@ def test_engines_build_on_a_board_without_torch(tmp_path):
     assert Bundle.load(tmp_path / "out").engines
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-@pytest.mark.parametrize("model", SHIPPED)
-def test_real_engines_build_with_tensorrt_rtx(model, precision, raw_shot, shot, tmp_path_factory, monkeypatch):
+def test_engines_are_built_for_the_chosen_view(cli, gpu, tmp_path):
+    Rig(128, 96).save(tmp_path / "rig.yaml")
+    command = "convert", "fast", "--to", "tensorrt", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "out"
+    for view, options in (("color", []), ("mono", ["--view", "mono"])):
+        assert cli(*command, *options).status == 0
+        shutil.rmtree(tmp_path / "cache")
+        gpu.builds = 0
+        duolens.Pipeline(Rig(128, 96), tmp_path / "out", "tensorrt", view=view).close()
+        assert gpu.builds == 0
+
+
+@pytest.fixture
+def rtx_builder(tmp_path_factory, monkeypatch):
     trt = pytest.importorskip(
         "tensorrt_rtx_bindings", reason="TensorRT-RTX is not installed; it exists for x86-64 only"
     )
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "engines"))  # models share many graphs
+    return EngineBuilder(trt, "any RTX", timing_cache=False)
+
+
+def in_precision(model, precision, *captures):
     bundle = find_weights(model).bundle()
-    if precision != "fp32":
-        bundle = halve_bundle(bundle) if precision == "fp16" else all_in_int8(bundle, shot, raw_shot)
-    builder = EngineBuilder(trt, "any RTX", timing_cache=False)
-    built = add_engines(bundle, raw_shot.rig, builder)
+    if precision == "fp32":
+        return bundle
+    return halve_bundle(bundle) if precision == "fp16" else all_in_int8(bundle, *captures)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("model", SHIPPED)
+def test_the_mono_views_engines_build_with_tensorrt_rtx(model, precision, raw_shot, shot, rtx_builder):
+    bundle, builder = in_precision(model, precision, shot, raw_shot), rtx_builder
+    built = add_engines(bundle, raw_shot.rig, builder, view="mono")
     assert len(built.engines) >= 8 and min(map(len, built.engines.values())) > 1000
     assert builder.engine(bundle, "demosaic", ((128, 128),)) and builder.engine(bundle, "restore_rgb", ((128, 128, 3),))
     if (model, precision) == ("fast", "fp32"):
         unusual = Rig(296, 200, "BGR24", color_width=592, color_height=400, color_matrix=np.eye(3).tolist())
-        assert add_engines(bundle, unusual, builder, "NV12").engines
+        assert add_engines(bundle, unusual, builder, "NV12", "mono").engines
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("model", ["fast", "quality"])
+def test_every_graph_of_the_colour_view_builds_with_tensorrt_rtx(model, precision, raw_shot, rtx_builder):
+    bundle = in_precision(model, precision, raw_shot)
+    feeds = record_examples(bundle.spec, partial(OnnxRuntime, bundle), CHECK_SIZE)
+    graphs = [graph.spec.name for graph in find_weights(model).load().color_view.graphs()]
+    assert len(graphs) > 20
+    for name in graphs:
+        assert len(rtx_builder.engine(bundle, name, tuple(array.shape for array in feeds[name][0].values()))) > 1000

@@ -1,0 +1,75 @@
+"""The colour view below FP32, from day to night and in video."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from duolens.calibration import verify
+from duolens.calibration.verification.examples import CHECK_SIZE, record_examples
+from duolens.convert import convert
+from duolens.convert.half import to_half
+from duolens.runtime.backends.onnx_runtime import OnnxRuntime
+from duolens.runtime.io.images import write_image
+from duolens.sample import raw_sample
+from duolens.weights import find_weights
+
+
+def captures_folder(folder, light):
+    """The four quarters of the sample, as a rig would record them."""
+    whole = raw_sample((592, 400), light)
+    for index, (top, left) in enumerate([(0, 0), (200, 0), (0, 272), (200, 272)]):
+        for role in ("mono", "color"):
+            write_image(folder / f"{index}" / f"{role}.png", getattr(whole, role)[top:, left:][:200, :320].copy())
+    replace(whole.rig, width=320, height=200).save(folder / "rig.yaml")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bright(tmp_path_factory):
+    return captures_folder(tmp_path_factory.mktemp("bright"), "day")
+
+
+@pytest.mark.parametrize("light", ["day", "night"])
+def test_int8_holds_in_every_light_whatever_the_captures_light(light, cli, bright, tmp_path):
+    folder = captures_folder(tmp_path / "captures", light)
+    bundle = convert("fast", tmp_path / "int8", precision="int8", captures=folder, rig=folder / "rig.yaml")
+    assert bundle.manifest.int8_shares["denoise"] > 0.4
+    options = "--rig", bright / "rig.yaml", "--view", "color", "--no-layers", "--json"
+    done = cli("verify", tmp_path / "int8", "--captures", bright, *options)
+    found = json.loads(done.out)["results"]
+    assert done.status == 0 and "fused" not in found
+    assert found["color at day"]["psnr"]["mean"] > found["color at night"]["psnr"]["mean"] + 3
+    assert found["video"]["psnr"]["mean"] > found["color at night"]["psnr"]["worst"]
+
+
+def test_verify_fails_a_fault_that_only_a_run_of_frames_shows(bright):
+    bundle = find_weights("fast").bundle()
+    model = onnx.load_from_string(bundle.graphs["recall"])
+    next(node for node in model.graph.node if "output0" in node.output).output[0] = "motion"
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(0.5), "half"))
+    model.graph.node.append(helper.make_node("Mul", ["motion", "half"], ["output0"]))
+    forgetful = replace(bundle, graphs=bundle.graphs | {"recall": model.SerializeToString()})
+    found = verify(forgetful, bright, rig=bright / "rig.yaml", view="color", rank_layers=False)
+    assert any("video" in failure for failure in found.failures) and not found.path_failures("color")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:onnx.reference.ops.op_sigmoid")  # from a branch that it drops
+@pytest.mark.parametrize("model", ["fast", "quality"])
+def test_fp16_does_not_overflow_around_lamps(model):
+    """ONNX Runtime would compute in FP32 on a CPU, so ONNX's own evaluator runs the graph."""
+    exact = find_weights(model).bundle()
+    feed = record_examples(exact.spec, partial(OnnxRuntime, exact), CHECK_SIZE)["denoise"][0]
+    feed = {
+        name: array[:, :, : 8 + array.shape[2] % 2, : 8 + array.shape[3] % 2].copy() for name, array in feed.items()
+    }
+    feed["maps"] = feed["maps"][:, :, :4, :4]
+    feed["cells"][:, ::3, 4, 4] = 1000  # white, in a clean frame whose mean is a thousandth of that
+    graph = to_half(onnx.load_from_string(exact.graphs["denoise"]))
+    assert any(weight.data_type == TensorProto.FLOAT16 for weight in graph.graph.initializer)
+    assert all(np.isfinite(output).all() for output in ReferenceEvaluator(graph).run(None, feed))
