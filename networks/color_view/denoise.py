@@ -1,7 +1,8 @@
 """Demosaics, denoises and fuses in one step.
 
-Both cameras' detail is split into learned bands. A network sets a gate on each band of each cell, and the picture is
-the sum of what passes. With the mono bands shut, that is the colour camera's own denoised picture.
+Both cameras' detail is split into learned bands. In each cell, a network draws each luma band toward the mono camera's
+as far as it trusts that, and then gates every band by how much of it is signal. The picture is the sum of what passes.
+With no trust, that is the colour camera's own denoised picture.
 """
 
 from __future__ import annotations
@@ -12,35 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from duolens.networks.color_view.bands import Bands
 from duolens.networks.color_view.passes import PAINTED_PLANES, local_means
-from duolens.networks.layers import Conv, Head, blur, conv_relu, double, halve
-from duolens.runtime.model.color_view import CELL
+from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, halve
 
-CELL_PLANES = 2 * CELL * CELL
+LEAST_TRUST = 0.01
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
 SCALES = 3
 HINTS = 3 * SCALES + 6 + MAPS
 CONDITIONS = 16
-
-
-class Bands(nn.Conv2d):
-    """Filters over the 8×8 pixels around each cell that give nothing for a flat colour."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(CELL_PLANES, count, 2)
-        nn.init.normal_(self.weight, std=1 / (2 * CELL))
-        with torch.no_grad():  # each band starts as one camera's, so that a gate can choose between them
-            self.weight[: count * 5 // 8, CELL_PLANES // 2 :] = 0
-            self.weight[count * 5 // 8 :, : CELL_PLANES // 2] = 0
-
-    def forward(self, cells: Tensor) -> Tensor:
-        parts = self.weight.split([4, 8, 4, 16], 1)  # red, green, blue and mono
-        weight = torch.cat([part - part.mean((1, 2, 3), keepdim=True) for part in parts], 1)
-        if torch.jit.is_tracing():  # an engine is fastest with plain constants for weights
-            weight = torch.from_numpy(weight.detach().numpy())
-        if self.training:
-            cells = cells.contiguous(memory_format=torch.channels_last)
-        return F.conv2d(cells, weight, self.bias)
 
 
 class Pyramid(NamedTuple):
@@ -49,6 +30,7 @@ class Pyramid(NamedTuple):
     colors: Tensor  # luma, R - G and B - G
     details: Tensor  # of the same, at each of SCALES
     hints: Tensor
+    log_trust: Tensor
 
 
 def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
@@ -61,9 +43,8 @@ def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     luma, chroma, mono = soft.split([1, 2, 1], 1)
     luma = F.relu(luma) + 0.25
     tones = [chroma / luma, F.relu(mono).add(0.25).div(luma).log(), luma.log() - 1.5]
-    return Pyramid(
-        eighth[:, :3], details, torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1)
-    )
+    hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1)
+    return Pyramid(eighth[:, :3], details, hints, (maps[:, :1] + LEAST_TRUST).log())
 
 
 class Denoised(NamedTuple):
@@ -118,25 +99,50 @@ class Context(nn.Module):
         return Denoised(painted, coarse, doubt)
 
 
+def trust_prior(bands: int) -> ImageConv:
+    """Adds to the logits of the belief in the mono bands. It starts as a product with the trust."""
+    layer = ImageConv(1, bands, 1)
+    assert layer.bias is not None
+    nn.init.constant_(layer.weight, 1.5)
+    nn.init.constant_(layer.bias, 1.0)
+    return layer
+
+
+class EnergyGate(nn.Module):
+    """A gate on each band, from the bands' energy and the context. At first it follows its own band's by `slope`."""
+
+    def __init__(self, bands: int, width: int, slope: float) -> None:
+        super().__init__()
+        self.local, self.wide = Conv(bands, bands, 1, gain=0.02), Conv(width, bands, 1, gain=0.3)
+        with torch.no_grad():
+            self.local.weight[:, :, 0, 0] += slope * torch.eye(bands)
+
+    def forward(self, energy: Tensor, context: Tensor, prior: Tensor | None = None) -> Tensor:
+        wide = self.wide(context) if prior is None else self.wide(context) + prior
+        return torch.sigmoid(self.local(energy) + double(wide.to(energy.dtype)))
+
+
 class LightDenoiser(nn.Module):
     """Touches each cell as seldom as it can: its gates are set by the bands' own energy and by the context."""
 
     def __init__(self, bands: int, width: int) -> None:
         super().__init__()
         self.bands = Bands(bands)
-        self.read_bands = Conv(bands, width, 2, 2, gain=0.3)
-        self.read_energy = Conv(bands, width, 2, 2, gain=0.1)
+        self.read_chroma, self.read_luma = (Conv(bands, width, 2, 2, gain=0.3) for _ in range(2))
+        self.read_energy, self.read_dissent = (Conv(bands, width, 2, 2, gain=0.1) for _ in range(2))
         self.context = Context(width, width + 16, 0)
-        self.local_gates = Conv(bands, bands, 1, gain=0.03)
-        self.context_gates = Conv(width, bands, 1, gain=0.3)
-        self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
+        self.trust = trust_prior(bands)
+        self.belief, self.luma_gate, self.chroma_gate = (EnergyGate(bands, width, slope) for slope in (-0.1, 0.5, 0.3))
 
-    def forward(self, cells: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
-        bands = self.bands(cells).to(self.paint.precision)
-        energy = bands * bands
-        context = self.context(self.read_bands(bands) + torch.tanh(self.read_energy(energy)), coarse.hints, conditions)
-        gates = torch.sigmoid(self.local_gates(energy) + double(self.context_gates(context)))
-        return self.context.finish(self.paint(bands * gates), context, coarse)
+    def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
+        luma, chroma, difference = self.bands.split(color, mono)
+        dissent = difference * difference
+        sizes = torch.tanh(self.read_energy(luma * luma) + self.read_dissent(dissent))
+        context = self.context(self.read_luma(luma) + self.read_chroma(chroma) + sizes, coarse.hints, conditions)
+        belief = self.belief(dissent, context, self.trust(coarse.log_trust))
+        luma, chroma = self.bands.fuse(luma, chroma, belief * difference)
+        luma, chroma = luma * self.luma_gate(luma * luma, context), chroma * self.chroma_gate(chroma * chroma, context)
+        return self.context.finish(self.bands.paint(luma, chroma), context, coarse)
 
 
 class DeepDenoiser(nn.Module):
@@ -145,21 +151,27 @@ class DeepDenoiser(nn.Module):
     def __init__(self, bands: int, width: int) -> None:
         super().__init__()
         self.bands = Bands(bands)
-        self.read_bands = Conv(bands, width, 1, gain=0.5)
-        self.read_sizes = Conv(bands, width, 1, gain=0.5)
+        self.read_bands = Conv(2 * bands, width, 1, gain=0.5)
+        self.read_sizes = Conv(3 * bands, width, 1, gain=0.5)
         self.before = Gated(width)
-        self.down = Conv(width, width + 16, 2, 2)
-        self.context = Context(width + 16, 2 * width, 1)
-        self.up = Conv(width + 16, width, 1, gain=0.5)
+        self.down = Conv(width, width, 2, 2)
+        self.context = Context(width, 2 * width, 1)
+        self.up = Conv(width, width, 1, gain=0.5)
         self.after = nn.Sequential(Gated(width), Gated(width))
-        self.gates = Conv(width, bands, 1, gain=0.3)
-        self.paint = Head(bands, sum(PAINTED_PLANES), 1, gain=0.1)
+        self.trust = trust_prior(bands)
+        self.belief, self.luma_gate, self.chroma_gate = (Conv(width, bands, 1, gain=0.3) for _ in range(3))
         self.correct = Head(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
-    def forward(self, cells: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
-        bands = self.bands(cells).to(self.paint.precision)
-        features = self.before(self.read_bands(bands) + self.read_sizes(bands.abs()))
+    def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
+        luma, chroma, difference = self.bands.split(color, mono)
+        sizes = torch.cat([luma.abs(), chroma.abs(), difference.abs()], 1)
+        features = self.before(self.read_bands(torch.cat([luma, chroma], 1)) + self.read_sizes(sizes))
         context = self.context(self.down(features), coarse.hints, conditions)
         features = self.after(features + _enlarged(self.up(context)))
-        gates = torch.sigmoid(self.gates(features))
-        return self.context.finish(self.paint(bands * gates) + self.correct(features), context, coarse)
+        belief = torch.sigmoid(self.belief(features) + double(self.trust(coarse.log_trust).to(features.dtype)))
+        luma, chroma = self.bands.fuse(luma, chroma, belief * difference)
+        luma, chroma = (
+            luma * torch.sigmoid(self.luma_gate(features)),
+            chroma * torch.sigmoid(self.chroma_gate(features)),
+        )
+        return self.context.finish(self.bands.paint(luma, chroma) + self.correct(features), context, coarse)

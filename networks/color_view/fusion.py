@@ -28,13 +28,13 @@ class ColorArchitecture:
     match_width: Count
     refine_width: Count
     refinements: Annotated[int, Field(ge=1, le=4)]
-    bands: Count
+    bands: Annotated[int, Field(ge=16, le=128)]
     width: Count
     is_deep: bool
 
 
-FAST = ColorArchitecture(45_000, match_width=16, refine_width=16, refinements=1, bands=32, width=32, is_deep=False)
-QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=64, width=64, is_deep=True)
+FAST = ColorArchitecture(45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False)
+QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=32, width=64, is_deep=True)
 
 
 class ColorFusion(nn.Module):

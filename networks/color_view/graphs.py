@@ -8,7 +8,8 @@ from typing import Any
 from torch import nn
 
 from duolens.networks.color_view import display, samples, stages
-from duolens.networks.color_view.denoise import CELL_PLANES, CONDITIONS, MAPS
+from duolens.networks.color_view.bands import CELL_PLANES
+from duolens.networks.color_view.denoise import CONDITIONS, MAPS
 from duolens.networks.color_view.fusion import ColorFusion
 from duolens.networks.color_view.gate import REASONS
 from duolens.networks.color_view.memory import Memory
@@ -194,14 +195,20 @@ def _picture_graphs(fusion: ColorFusion) -> list[Graph]:
         "look": LOOK,
         "pitch": PITCH,
     }
-    briefed = {"cells": CELLS, "means": MEANS, "maps": f"1 {MAPS} {MAP}", "conditions": _vector(CONDITIONS)}
+    briefed = {
+        "color": CELLS,
+        "mono": CELLS,
+        "means": MEANS,
+        "maps": f"1 {MAPS} {MAP}",
+        "conditions": _vector(CONDITIONS),
+    }
     denoised = {"painted": PAINTED, "coarse": COARSE, "doubt": f"1 1 {MAP}"}
     shown = {"painted": PAINTED, "coarse": COARSE, "means": MEANS, "levels": LEVELS, "look": LOOK}
     shown |= {"matrix": "3 3", "curve": "4", "rows": "rows", "columns": "columns"}
     scored = {"doubt": f"1 1 {MAP}", "levels": LEVELS, "look": LOOK, "checks": CHECKS}
     graph = _stage("display")
     return [
-        _stage("gather")("gather", stages.gather, gathered, {"cells": CELLS, "means": MEANS}),
+        _stage("gather")("gather", stages.gather, gathered, {"color": CELLS, "mono": CELLS, "means": MEANS}),
         _stage("denoise")(
             "denoise", stages.denoise, briefed, denoised, fusion.denoiser, path="color", halo=DENOISER_HALO
         ),

@@ -105,15 +105,16 @@ def compare(own: Tensor, other: Tensor, offsets: Tensor, axes: Tensor, pitch: in
     return pool(torch.cat([error, along, across, *products], 1), pitch, offsets.shape[2:])
 
 
-def to_cells(mosaic: Tensor, mono: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
-    """Both planes in the curve, as cells (B, 32, h + 1, w + 1); and each cell's mean luma, R - G, B - G and mono."""
+def to_cells(mosaic: Tensor, mono: Tensor, levels: Levels) -> tuple[Tensor, Tensor, Tensor]:
+    """Each plane in the curve, as cells (B, 16, h + 1, w + 1); and each cell's mean luma, R - G, B - G and mono."""
     color = levels.encode(F.pixel_unshuffle(mosaic, 2) * levels.site_gains)
     gray = levels.encode(F.pixel_unshuffle(mono, 2) * levels.mono)
     quads = F.pad(torch.cat([color, gray], 1), (1, 1, 1, 1), mode="replicate")  # so they straddle the written cells
     red, first_green, second_green, blue, grays = halve(quads).split([1, 1, 1, 1, 4], 1)
     green = (first_green + second_green) / 2
     means = torch.cat([(red + 2 * green + blue) / 4, red - green, blue - green, grays.mean(1, keepdim=True)], 1)
-    return F.pixel_unshuffle(quads, 2), means
+    color_cells, mono_cells = (F.pixel_unshuffle(sites, 2) for sites in quads.split(4, 1))
+    return color_cells, mono_cells, means
 
 
 def local_means(means: Tensor) -> Tensor:

@@ -189,8 +189,10 @@ def gather(color: Tensor, mono: Tensor, offsets: Tensor, levels: Tensor, look: T
     )
 
 
-def denoise(network: nn.Module, cells: Tensor, means: Tensor, maps: Tensor, conditions: Tensor) -> Outputs:
-    return tuple(network(cells, pyramid(means, maps), conditions))
+def denoise(
+    network: nn.Module, color: Tensor, mono: Tensor, means: Tensor, maps: Tensor, conditions: Tensor
+) -> Outputs:
+    return tuple(network(color, mono, pyramid(means, maps), conditions))
 
 
 def score(doubt: Tensor, levels: Tensor, look: Tensor, checks: Tensor) -> Tensor:

@@ -68,9 +68,15 @@ def _picture(plan: Plan, spec: Spec, rig: Rig, output: Format, pitch: int, rgb_f
     gathered = ["color plane", "mono plane", "judged offsets", "levels", "judged look", *plan.numbers(pitch)]
     cell_rows, cell_columns = (length // CELL + 1 for length in canvas.size)
     steps: list[Step] = [
-        plan.run(spec.graph("gather"), gathered, ["cells", "means"], cell_rows=cell_rows, cell_columns=cell_columns)
+        plan.run(
+            spec.graph("gather"),
+            gathered,
+            ["color cells", "mono cells", "means"],
+            cell_rows=cell_rows,
+            cell_columns=cell_columns,
+        )
     ]
-    briefed = ["cells", "means", "judged maps", "judged conditions"]
+    briefed = ["color cells", "mono cells", "means", "judged maps", "judged conditions"]
     steps += denoise(plan, spec.graph("denoise"), briefed, ["painted", "coarse", "doubt"])
     shown = [
         *("painted", "coarse", "means", "levels", "judged look"),

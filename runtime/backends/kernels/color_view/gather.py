@@ -53,6 +53,7 @@ def _gather(
     uses_mono: bool,
     pitch: int,
     cells: Array,
+    mono_cells: Array,
     means: Array,
 ) -> None:
     height, width = color.shape[0] // 2, color.shape[1] // 2
@@ -76,8 +77,9 @@ def _gather(
                 _write_site(
                     values, gains[site], levels, padded, cells[plane, y], cells[plane + 1, y], totals[(site + 1) // 2]
                 )
-                plane += 4 * SITES
-                _write_site(moved[site], mono_gain, levels, padded, cells[plane, y], cells[plane + 1, y], totals[3])
+                _write_site(
+                    moved[site], mono_gain, levels, padded, mono_cells[plane, y], mono_cells[plane + 1, y], totals[3]
+                )
         for x in range(cells.shape[2]):
             red, green, blue = totals[0, x] * QUARTER, totals[1, x] * QUARTER * HALF, totals[2, x] * QUARTER
             means[0, y, x], means[1, y, x], means[2, y, x] = (
@@ -97,8 +99,9 @@ def gather(
     look: Array,
     pitch: Array,
     cells: Array,
+    mono_cells: Array,
     means: Array,
 ) -> None:
     chosen = Look(*look.ravel().tolist())
     planes, flags = (color[0, 0], mono[0, 0], offsets[0]), (chosen.is_gray > 0.5, chosen.uses_mono > 0.5)
-    workers.run(_gather, cells.shape[2], *planes, levels.ravel(), *flags, len(pitch), cells[0], means[0])
+    workers.run(_gather, cells.shape[2], *planes, levels.ravel(), *flags, len(pitch), cells[0], mono_cells[0], means[0])
