@@ -107,7 +107,8 @@ def test_a_digest_ignores_how_a_graph_is_written_but_not_what_it_computes():
 
 def test_a_changed_graph_runs_as_it_is(shot):
     changed = with_red_and_blue_swapped(find_weights("fast").bundle(), "paint")
-    found, expected = (duolens.fuse(shot.mono, shot.color, model, backend="cpu").image for model in (changed, "fast"))
+    options = {"backend": "cpu", "view": "mono"}
+    found, expected = (duolens.fuse(shot.mono, shot.color, model, **options).image for model in (changed, "fast"))
     assert psnr(found[..., ::-1], expected) > 55
 
 

@@ -149,6 +149,6 @@ def test_the_manuals_example_runs(shot, tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     exec(code, {})
-    with duolens.Pipeline(shot.rig, "mine.duolens") as pipeline:
+    with duolens.Pipeline(shot.rig, "mine.duolens", view="mono") as pipeline:
         assert "my_rgb" in {run.graph for run in pipeline.plan.runs()}
         assert psnr(pipeline.examine(shot.mono, shot.color, ["fallback"])[1]["fallback"], shot.color_truth) > 28
