@@ -51,9 +51,9 @@ class _Runs:
 
     def of(self, work: Callable[[], object]) -> list[tuple[Ports, Ports]]:
         """The inputs and outputs of each run that `work` makes."""
-        self._noted = noted = []
+        self._noted = []
         work()
-        self._noted = None
+        noted, self._noted = self._noted, None
         return noted
 
 

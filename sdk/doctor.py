@@ -78,7 +78,7 @@ def _video(view: str) -> list[Capture]:
 
 
 def _pictures(weights: Weights, backend: str, videos: Videos) -> Pictures:
-    pictures = {}
+    pictures: Pictures = {}
     for view, video in videos.items():
         monos, colors = [frame.mono for frame in video], [frame.color for frame in video]
         with Pipeline(video[0].rig, weights, backend, view=view, gate=False) as pipeline:

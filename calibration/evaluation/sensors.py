@@ -19,7 +19,7 @@ HOT_SHARE = 1e-4  # of the pixels
 
 BLACK_LEVEL, WHITE_LEVEL = 240, 4095
 WHITE_BALANCE = (1.9, 1.0, 1.7)
-MONO_RESPONSE = (0.27, 0.38, 0.2)  # to R, G and B. They add up to under 1: its exposure spares the highlights.
+MONO_RESPONSE = np.array([0.27, 0.38, 0.2], np.float32)  # to R, G and B; under 1 in all, to spare the highlights
 MONO_ADVANTAGE = 3.0  # in electrons at the white level, since it has no colour filter
 LIGHT_OF_BYTE = CURVES["srgb"].decode(np.arange(256) / 255).astype(np.float32)
 
@@ -64,8 +64,8 @@ def shoot(left: np.ndarray, right: np.ndarray, light: str, name: str = "", frame
     height, width = (side // 2 * 2 for side in left.shape[:2])
     left, right = (np.ascontiguousarray(view[:height, :width]) for view in (left, right))
     random = noise_source(name, light, frame)
-    mono = Sensor(MONO_ADVANTAGE * LIGHTS[light]).record(LIGHT_OF_BYTE[left] @ np.float32(MONO_RESPONSE), random)
-    color = Sensor(LIGHTS[light]).record(mosaic(LIGHT_OF_BYTE[right] / np.float32(WHITE_BALANCE)), random)
+    mono = Sensor(MONO_ADVANTAGE * LIGHTS[light]).record(LIGHT_OF_BYTE[left] @ MONO_RESPONSE, random)
+    color = Sensor(LIGHTS[light]).record(mosaic(LIGHT_OF_BYTE[right] / np.array(WHITE_BALANCE, np.float32)), random)
     return Capture(name, raw_rig(width, height), _codes(mono), _codes(color), left, right, light)
 
 

@@ -1,5 +1,6 @@
 """The command that scores a model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +31,7 @@ def evaluate(
 ) -> None:
     """Score a model: the colour view by light and in video, or the mono view by the papers' tables."""
     from duolens.calibration.evaluation import color_view, evaluation
+    from duolens.calibration.evaluation.lighting import LitScene
 
     if not (stereo or photos or captures):
         raise DuolensError("give --stereo, --photos or --captures.")
@@ -39,7 +41,8 @@ def evaluate(
     view = weights.spec.view_name(view or ("color" if captures else "mono" if setup else None))
     if (captures and view == "mono") or (setup and view == "color"):
         raise DuolensError("--captures is for the colour view, and --setup for the mono view.")
-    datasets, tables = {}, {}
+    datasets: dict[str, Iterable[LitScene]] = {}
+    tables: dict[str, color_view.Table] = {}
     if stereo and view == "color":
         sets = evaluation.find_stereo_sets(stereo)
         datasets |= {name: color_view.stereo_scenes(scenes) for name, scenes in sets.items()}
