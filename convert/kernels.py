@@ -15,7 +15,12 @@ from duolens.runtime.workers import Workers
 
 MOST_BYTE_ERROR = 1
 MOST_FLOAT_ERROR = 1e-4  # of the output's range, or of 1 if that is more
-LOOSER = {"warp": 0.02}  # OpenCV rounds positions to a 32nd of a pixel
+LOOSER = {
+    "warp": 0.02,  # OpenCV rounds positions to a 32nd of a pixel
+    # On a frame with little noise, the past's weight is steep in its difference, which magnifies rounding.
+    "blend_mosaic": 1e-3,
+    "blend_plane": 1e-3,
+}
 
 
 def check_kernels(graphs: Mapping[str, bytes], feeds: Mapping[str, list[Feed]], threads: int = 2) -> None:
