@@ -18,11 +18,44 @@ LEAST_BLOWN = 0.002  # of the quads
 LEAST_CAST = 1.1
 HOT_PIXELS = 8  # that a sample may hold
 BALANCE_RATE = 0.05  # the share of the way to a frame's own balance that a stream goes in one frame
+Balance = Gains | Literal["auto"] | None
 
 
-def white_balance_of(rig: Rig) -> Gains | Literal["auto"] | None:
-    """Linear data is balanced unless the rig gives gains. Data that has a curve is taken to have its balance too."""
-    return rig.white_balance or ("auto" if rig.color.transfer != "none" else None)
+class BalanceFollower:
+    """The gains and the saturation level for each frame in turn. With `steady`, those that are found change slowly."""
+
+    def __init__(self, rig: Rig, site_colors: Sequence[int], *, steady: bool) -> None:
+        self._site_colors, self._steady = site_colors, steady
+        # Linear data is balanced unless there are gains. Data that has a curve is taken to have its balance too.
+        self._default: Balance = "auto" if rig.color.transfer != "none" else None
+        self._finds_saturation, self._saturation = rig.color_white_level is None, 1.0
+        self._found: np.ndarray | None = None
+
+    def is_needed(self, balance: Balance) -> bool:
+        return (balance or self._default) is not None
+
+    def scales(self, balance: Balance, quads: np.ndarray) -> np.ndarray:
+        """R, G and B factors. Every colour clips at the same level after them, so a blown highlight stays white."""
+        given = np.array(balance) if isinstance(balance, tuple) else None
+        if self._finds_saturation:
+            self._follow_saturation(quads, given)
+        self._found = self._followed_gains(quads) if given is None else None
+        gains = next(gains for gains in (given, self._found, np.ones(3)) if gains is not None)
+        return gains / min(1, gains.min()) / self._saturation
+
+    def _followed_gains(self, quads: np.ndarray) -> np.ndarray | None:
+        own = gray_world(quads, self._site_colors, self._saturation)
+        if not self._steady or self._found is None:
+            return own
+        if own is None:  # a black or blown frame says nothing about the light
+            return self._found
+        return self._found + BALANCE_RATE * (own - self._found)
+
+    def _follow_saturation(self, quads: np.ndarray, gains: np.ndarray | None) -> None:
+        """A stream keeps the level until a frame exceeds it, so that brightness does not follow the highlights."""
+        is_exceeded = SATURATION_SPREAD * _peak(quads) > self._saturation
+        if not self._steady or self._saturation == 1 or is_exceeded:
+            self._saturation = saturation_level(quads, self._site_colors, gains) or 1.0
 
 
 def gray_world(quads: np.ndarray, site_colors: Sequence[int], saturation: float = 1) -> np.ndarray | None:
@@ -48,10 +81,6 @@ def saturation_level(quads: np.ndarray, site_colors: Sequence[int], gains: np.nd
     gains = gray_world(quads, site_colors, SATURATION_SPREAD * level) if gains is None else gains
     # Green is a sensor's most sensitive colour, so red and blue both have gain, and a highlight turns magenta.
     return level if gains is not None and min(gains[0], gains[2]) > LEAST_CAST * gains[1] else None
-
-
-def exceeds(quads: np.ndarray, saturation: float) -> bool:
-    return SATURATION_SPREAD * _peak(quads) > saturation
 
 
 def _peak(quads: np.ndarray) -> float:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Literal
+
 import numpy as np
 
 from duolens.runtime.model.color_view import SHOULDER
@@ -31,3 +34,22 @@ def suitable_gain(light: np.ndarray) -> float:
     """The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would."""
     brightness = float(np.sqrt(light.clip(0)).mean()) ** 2
     return min(max(KEY / (brightness + 1e-9), 1), MOST_GAIN)
+
+
+class GainFollower:
+    """The gain for each frame in turn. With `steady`, one that is found changes slowly."""
+
+    def __init__(self, *, steady: bool) -> None:
+        self._steady = steady
+        self._found: float | None = None
+
+    def gain(self, exposure: float | Literal["auto"], sample_light: Callable[[], np.ndarray]) -> float:
+        if not isinstance(exposure, str):
+            self._found = None
+            return 2.0**exposure
+        light = sample_light()
+        if light.max() <= 0:  # cameras often start with a black frame, which says nothing about the scene
+            return self._found or 1
+        own = suitable_gain(light)
+        self._found = self._found * (own / self._found) ** GAIN_RATE if self._steady and self._found else own
+        return self._found

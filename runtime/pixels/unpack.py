@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
+import cv2
 import numpy as np
 
-from duolens.runtime.errors import FrameError
-from duolens.runtime.pixels.balance import BALANCE_RATE, exceeds, gray_world, saturation_level, white_balance_of
-from duolens.runtime.pixels.curves import CURVES
+from duolens.runtime.errors import DuolensError, FrameError
+from duolens.runtime.pixels.balance import Balance, BalanceFollower
+from duolens.runtime.pixels.exposure import GainFollower, as_light, exposed
 from duolens.runtime.pixels.formats import Format, yuv_matrix
 from duolens.runtime.pixels.frames import byte_rows, check_gpu_array, gray_channel, on_gpu
 from duolens.runtime.rig.rig import Camera, Rig
@@ -17,6 +19,7 @@ from duolens.runtime.workers import Workers, kernel, to_byte
 
 TABLE_BITS = 14  # finer than an 8-bit step even in the toe of the sRGB curve
 SAMPLED_QUAD_ROWS = 16
+METERED_RUN = 16  # neighbours that are averaged for the exposure, so that noise does not count as light
 THREADED_PIXELS = 2**18  # a smaller frame is done sooner than threads wake
 
 
@@ -26,59 +29,83 @@ def unpacked_shape(camera: Camera) -> tuple[int, ...]:
 
 
 class Unpacker:
-    """Unpacks one camera's frames. With `steady`, an estimated white balance changes slowly."""
+    """Unpacks one camera's frames. `exposure` and `white_balance` may be set between them.
+
+    With `steady`, a gain or a balance that is found changes slowly.
+    """
 
     def __init__(self, rig: Rig, camera: Camera, workers: Workers, *, steady: bool = False) -> None:
-        self._camera, self._workers, self._steady = camera, workers, steady
+        self.exposure: float | Literal["auto"] = 0
+        self.white_balance: Balance = rig.white_balance
+        self.gain = 1.0  # that the last frame got
+        self._camera, self._workers = camera, workers
         layout = camera.format
         self._shape = unpacked_shape(camera)
         self._buffers: dict[int, np.ndarray] = {}
-        balance = white_balance_of(rig) if layout.kind == "bayer" else None
-        self._is_balanced, self._estimates_balance = balance is not None, balance == "auto"
-        self._gains = np.array(balance) if isinstance(balance, tuple) else None
-        self._finds_saturation, self._saturation = rig.color_white_level is None, 1.0
-        is_developed = (layout.bits, camera.black, camera.white, camera.transfer) == (8, 0, 255, "none")
-        self._is_ready = is_developed and not self._is_balanced and layout.kind != "yuv"
+        self._site_colors = ["RGB".index(color) for color in layout.order] if layout.kind == "bayer" else [1] * 4
+        self._balance = BalanceFollower(rig, self._site_colors, steady=steady)
+        self._meter = GainFollower(steady=steady)
+        self._is_developed = (layout.bits, camera.black, camera.white, camera.transfer) == (8, 0, 255, "none")
         self._yuv = _yuv_terms(rig)
-        if self._is_ready or layout.kind == "yuv":
-            return
         # A 16-bit word may hold a sensor of fewer bits, as in a DNG; then the white level tells how many.
         bits = layout.bits if layout.bits < 16 else math.ceil(camera.white).bit_length()
         dropped_bits = max(0, bits - TABLE_BITS)
         self._shift = camera.shift + dropped_bits
         codes = np.arange(2 ** (bits - dropped_bits)) * 2**dropped_bits + (2**dropped_bits - 1) / 2
         self._linear = ((codes - camera.black) / (camera.white - camera.black)).astype(np.float32)
-        self._site_colors = ["RGB".index(color) for color in layout.order or "GGGG"]
-        self._curve = np.rint(255 * CURVES[camera.transfer].encode(np.linspace(0, 1, 2**TABLE_BITS))).astype(np.uint8)
-        self._tables = self._make_tables()
+        self._last_tables: tuple[tuple[float, ...], np.ndarray] | None = None
 
     def __call__(self, data: Any, slot: int = 0) -> Any:
         """The unpacked frame. It may lie in a buffer that the next frame of the same `slot` overwrites."""
         camera, layout = self._camera, self._camera.format
+        is_balanced = layout.kind == "bayer" and self._balance.is_needed(self.white_balance)
+        is_ready = self._is_developed and not is_balanced and layout.kind != "yuv"
         if on_gpu(data):
-            if not self._is_ready:
-                raise FrameError(f"frames in GPU memory must be developed 8-bit gray, Bayer or RGB, not {camera}.")
-            check_gpu_array(data, self._shape, f"the {camera.role} frame")
-            return data
+            return self._as_it_is(data, is_ready)
         rows = byte_rows(data, camera)
         if layout.kind == "rgb" and camera.role == "mono":
             rows = gray_channel(rows.reshape(camera.height, camera.width, 3), camera)
-        if self._is_ready and rows.flags.c_contiguous:
-            return rows.reshape(self._shape)
-        if slot not in self._buffers:
-            self._buffers[slot] = np.empty(self._shape, np.uint8)
-        out = self._buffers[slot]
+        if is_ready and rows.flags.c_contiguous:
+            return self._exposed(rows.reshape(self._shape), slot)
+        out = self._buffer(slot)
         flat_out = out.reshape(camera.height, -1)
-        if self._is_ready:
+        if is_ready:
             flat_out[:] = rows
-        elif layout.kind == "yuv":
+            return self._exposed(out, slot)
+        if layout.kind == "yuv":
             terms = (_yuv_sites(layout), self._yuv, out.ndim == 3)
             self._workers.run(_unpack_yuv, camera.height, *_strided(rows), *terms, flat_out)
-        else:
-            if self._is_balanced:
-                self._follow_balance(rows)
-            self._develop(rows, self._tables, out)
+            return self._exposed(out, slot)
+        scales = self._balance.scales(self.white_balance, self._sample_quads(rows)) if is_balanced else np.ones(3)
+        self.gain = self._meter.gain(self.exposure, lambda: self._light_of_quads(rows, scales))
+        self._develop(rows, self._tables(scales), out)
         return out
+
+    def _as_it_is(self, gpu_array: Any, is_ready: bool) -> Any:
+        if not is_ready:
+            raise FrameError(f"frames in GPU memory must be developed 8-bit gray, Bayer or RGB, not {self._camera}.")
+        if self.exposure != 0:
+            raise DuolensError("with view='mono', exposure needs frames in host memory. Use view='color'.")
+        check_gpu_array(gpu_array, self._shape, f"the {self._camera.role} frame")
+        self.gain = 1.0
+        return gpu_array
+
+    def _buffer(self, slot: int) -> np.ndarray:
+        if slot not in self._buffers:
+            self._buffers[slot] = np.empty(self._shape, np.uint8)
+        return self._buffers[slot]
+
+    def _exposed(self, picture: np.ndarray, slot: int) -> np.ndarray:
+        """For a `picture` that has its curve already."""
+
+        def sample_light() -> np.ndarray:
+            sample = picture[:: max(1, len(picture) // (2 * SAMPLED_QUAD_ROWS))]
+            return _means_of_runs(as_light(sample / np.float32(255), "none"))
+
+        self.gain = self._meter.gain(self.exposure, sample_light)
+        if self.gain == 1:
+            return picture
+        return cv2.LUT(picture, _display_table(256, "none", self.gain), self._buffer(slot))
 
     def _develop(self, rows: np.ndarray, tables: np.ndarray, out: np.ndarray) -> None:
         layout = self._camera.format
@@ -89,33 +116,18 @@ class Unpacker:
         else:
             self._workers.run(_unpack_raw, len(out), *arguments)
 
-    def _make_tables(self) -> np.ndarray:
+    def _tables(self, scales: np.ndarray) -> np.ndarray:
         """For each site of a quad, the 8-bit value of every code."""
-        gains = np.ones(3) if self._gains is None else self._gains
-        # Every colour clips at the same level after its gain, so a blown highlight stays white.
-        scales = gains / min(1, gains.min()) / self._saturation * (len(self._curve) - 1)
-        steps = (scales.astype(np.float32)[:, None] * self._linear + 0.5).astype(np.int32)
-        return self._curve.take(steps, mode="clip")[self._site_colors]
+        made_for = (self.gain, *scales)
+        if self._last_tables is None or self._last_tables[0] != made_for:
+            curve = _display_table(2**TABLE_BITS, self._camera.transfer, self.gain)
+            steps = ((scales * (len(curve) - 1)).astype(np.float32)[:, None] * self._linear + 0.5).astype(np.int32)
+            self._last_tables = made_for, curve.take(steps, mode="clip")[self._site_colors]
+        return self._last_tables[1]
 
-    def _follow_balance(self, rows: np.ndarray) -> None:
-        quads, saturation = self._sample_quads(rows), self._saturation
-        if self._finds_saturation:
-            self._follow_saturation(quads)
-        if self._estimates_balance:
-            gains = gray_world(quads, self._site_colors, self._saturation)
-            if not self._steady or self._gains is None:
-                self._gains = gains
-            elif gains is not None:  # a black or blown frame says nothing about the light
-                self._gains = self._gains + BALANCE_RATE * (gains - self._gains)
-        if self._estimates_balance or saturation != self._saturation:
-            self._tables = self._make_tables()
-
-    def _follow_saturation(self, quads: np.ndarray) -> None:
-        """A stream keeps the level until a frame exceeds it, so that brightness does not follow the highlights."""
-        if self._steady and self._saturation < 1 and not exceeds(quads, self._saturation):
-            return
-        known_gains = None if self._estimates_balance else self._gains
-        self._saturation = saturation_level(quads, self._site_colors, known_gains) or 1.0
+    def _light_of_quads(self, rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        balanced = self._sample_quads(rows) * scales[self._site_colors, None]
+        return _means_of_runs(as_light(balanced, self._camera.transfer).mean(0))
 
     def _sample_quads(self, rows: np.ndarray) -> np.ndarray:
         """(4, N) linear values, from every other quad of a few rows."""
@@ -123,6 +135,15 @@ class Unpacker:
         sample = np.empty((2 * len(tops), self._camera.width), np.float32)
         self._develop(rows[np.add.outer(tops, [0, 1]).ravel()], np.tile(self._linear, (4, 1)), sample)
         return np.stack([sample[y::2, x::4] for y in (0, 1) for x in (0, 1)]).reshape(4, -1)
+
+
+@lru_cache(maxsize=8)
+def _display_table(length: int, transfer: str, gain: float) -> np.ndarray:
+    return np.rint(255 * exposed(np.linspace(0, 1, length), transfer, gain)).astype(np.uint8)
+
+
+def _means_of_runs(values: np.ndarray) -> np.ndarray:
+    return values.ravel()[: values.size // METERED_RUN * METERED_RUN].reshape(-1, METERED_RUN).mean(1)
 
 
 def _strided(rows: np.ndarray) -> tuple[np.ndarray, int]:

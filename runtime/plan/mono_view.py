@@ -2,6 +2,9 @@
 
 `match` reads both frames and gives the gate's verdict. `fused` then makes the fused frame, or `fallback` the colour
 camera's own. `other_side` gives the verdict as if the cameras were the other way round.
+
+After `match`, `glimpse` fills the ports by which the host reviews the verdict. If the model has a steady share, a
+stream runs `match` in two halves, `find share` and `use share`, and changes the port `share` between them.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from duolens.runtime.pixels.formats import Format
 from duolens.runtime.pixels.unpack import unpacked_shape
 from duolens.runtime.plan.bands import Bands, is_banded
 from duolens.runtime.plan.finishing import encoding, grading
+from duolens.runtime.plan.glimpses import glimpses
 from duolens.runtime.plan.plan import Copy, Plan, Run, Step, Target
 from duolens.runtime.plan.tiling import Tiling, tiled, tiled_color
 from duolens.runtime.rig.geometry import OPPOSITE, Alignment, align
@@ -42,6 +46,9 @@ class _Planner:
         alignment = align(rig, self.view.sizing, rig.mono_side)
         plan.box("cell", alignment.mono_ratio)
         plan.programs["match"] = self._shrink(alignment) + self._match(alignment, "")
+        plan.programs["glimpse"] = glimpses(plan, rig, alignment)
+        if self.view.steady_share:
+            self._split_match(*self.view.steady_share)
         plan.programs["fused"] = self._upsample(alignment) + encode
         plan.programs["fallback"] = self._restore() + encode
         if rig.calibration is None:
@@ -134,6 +141,16 @@ class _Planner:
             if offered[name] != whole:
                 steps += bands.join(plan, offered[name], whole)
         return [*steps, self._run("gate", _taken(self.spec.graph("gate"), offered | results), "verdict")]
+
+    def _split_match(self, output: str, plane: int) -> None:
+        plan, steps, source = self.plan, self.plan.programs["match"], f"fusion {output}"
+        makers = [index for index, step in enumerate(steps) if isinstance(step, Run) and source in step.outputs]
+        if not makers or len(shape := plan.buffers[source].shape) != 4 or plane >= shape[1]:
+            raise ModelError(f"the steady share is plane {plane} of {output!r}, which no fusion graph gives.")
+        share, size = plan.port("share", shape[2:], "float32"), (1, math.prod(shape[2:]))
+        cut = makers[-1] + 1
+        plan.programs["find share"] = [*steps[:cut], Copy(source, share, (plane, 0), (0, 0), size, by_plane=True)]
+        plan.programs["use share"] = [Copy(share, source, (0, 0), (plane, 0), size, by_plane=True), *steps[cut:]]
 
     def _upsample(self, alignment: Alignment) -> list[Step]:
         steps: list[Step] = []

@@ -13,6 +13,8 @@ from duolens.runtime.rig.rig import Side
 SIDE_MARGIN = 1.5  # dB by which the other side must score better before the given side is doubted
 SIDE_CHECK_FRAMES = 30
 RECOVERY_FRAMES = 8
+COVERED = "the mono lens is partly covered"
+DEFOCUSED = "the mono camera is out of focus, or its lens is fogged"
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class Decider:
     def refusal(self, verdict: Verdict, other_side: Callable[[], Verdict]) -> str | None:
         """Why this frame must not be fused, or None."""
         refusal = verdict.refusal
-        if self._side and self._side_check.doubts(verdict, other_side):
+        is_lens_at_fault = refusal in (COVERED, DEFOCUSED)  # which the other side would not mend
+        if self._side and not is_lens_at_fault and self._side_check.doubts(verdict, other_side):
             refusal = wrong_side(self._side)
         if refusal:
             self._frames_to_wait = self._recovery
