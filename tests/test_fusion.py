@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -21,19 +22,20 @@ TURNS = {
     "top": lambda image: image.swapaxes(0, 1),
     "bottom": lambda image: image.swapaxes(0, 1)[::-1],
 }
+fuse_in_mono_view = partial(duolens.fuse, view="mono")
 
 
 @pytest.mark.parametrize(("model", "least"), [("fast", 30), ("quality", 30.5), ("paper", 27)])
 def test_the_fused_frame_is_cleaner_than_the_colour_camera(shot, model, least):
-    result = duolens.fuse(shot.mono, shot.color, model, gate=False)
+    result = fuse_in_mono_view(shot.mono, shot.color, model, gate=False)
     assert psnr(result.image, shot.truth) > max(least, psnr(shot.color, shot.color_truth))
     assert result.score == pytest.approx(chroma_psnr(result.image, shot.truth), abs=5)
 
 
 @given(st.integers(64, 400), st.integers(64, 400))
-def test_any_size_gives_a_flat_scene_its_colour(width, height):
+def test_any_size_gives_a_flat_scene_its_colour(view, width, height):
     color = np.full((height, width, 3), (180, 90, 40), np.uint8)
-    result = duolens.fuse(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY), color, gate=False, mono_side="left")
+    result = duolens.fuse(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY), color, gate=False, mono_side="left", view=view)
     assert result.image.shape == color.shape
     assert np.abs(result.image.astype(int) - color).max() <= 3
 
@@ -41,7 +43,7 @@ def test_any_size_gives_a_flat_scene_its_colour(width, height):
 @pytest.mark.parametrize("size", [(8192, 64), (64, 8192)])
 def test_extreme_shapes(size):
     shot = sample_capture(size)
-    with Pipeline(shot.rig) as pipeline:
+    with Pipeline(shot.rig, view="mono") as pipeline:
         _, images = pipeline.examine(shot.mono, shot.color, ["fused", "fallback"])
     assert psnr(images["fused"], shot.truth) > 20
     assert psnr(images["fallback"], shot.color_truth) > 28
@@ -49,19 +51,19 @@ def test_extreme_shapes(size):
 
 @pytest.mark.parametrize("side", TURNS)
 def test_every_side_gives_the_same_picture(shot, side):
-    turn, expected = TURNS[side], duolens.fuse(shot.mono, shot.color).image
-    result = duolens.fuse(turn(shot.mono), turn(shot.color), mono_side=side)
+    turn, expected = TURNS[side], fuse_in_mono_view(shot.mono, shot.color).image
+    result = fuse_in_mono_view(turn(shot.mono), turn(shot.color), mono_side=side)
     assert result.fused and psnr(result.image, turn(expected)) > 45
 
 
 def test_fuse_works_out_the_side(shot):
     mirror = TURNS["right"]
-    result = duolens.fuse(mirror(shot.mono), mirror(shot.color))
+    result = fuse_in_mono_view(mirror(shot.mono), mirror(shot.color))
     assert result.fused and psnr(result.image, mirror(shot.truth)) > 30
 
 
 def test_a_pipeline_names_a_wrong_side_on_every_frame(shot):
-    with Pipeline(replace(shot.rig, mono_side="right")) as pipeline:
+    with Pipeline(replace(shot.rig, mono_side="right"), view="mono") as pipeline:
         for _ in range(3):
             result = pipeline.process(shot.mono, shot.color)
             assert not result.fused and "mono_side='left'" in result.reason
@@ -69,41 +71,41 @@ def test_a_pipeline_names_a_wrong_side_on_every_frame(shot):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_gate_returns_the_denoised_colour_camera_for_a_ruined_pair(raw_shot, model):
-    result = duolens.fuse(raw_shot.mono[::-1], raw_shot.color, model, color_format="SRGGB8")
+    result = fuse_in_mono_view(raw_shot.mono[::-1], raw_shot.color, model, color_format="SRGGB8")
     assert not result.fused and result.reason
     plain = cv2.cvtColor(raw_shot.color, cv2.COLOR_BayerRGGB2RGB_EA)
     assert psnr(result.image, raw_shot.color_truth) > psnr(plain, raw_shot.color_truth) + 3
 
 
 def test_the_gate_names_a_blocked_mono_lens(shot):
-    assert "dark" in duolens.fuse(shot.mono // 32, shot.color).reason
-    assert duolens.fuse(shot.mono // 32, shot.color, gate=False).fused
+    assert "dark" in fuse_in_mono_view(shot.mono // 32, shot.color).reason
+    assert fuse_in_mono_view(shot.mono // 32, shot.color, gate=False).fused
 
 
 @pytest.mark.parametrize(("exposure", "gamma"), [(0.5, 1), (0.9, 0.75), (1, 1.2)])
 def test_the_result_takes_the_colour_cameras_tone(shot, exposure, gamma):
     mono = np.rint(255 * exposure * (shot.mono / 255) ** gamma).astype(np.uint8)
-    image = duolens.fuse(mono, shot.color).image
+    image = fuse_in_mono_view(mono, shot.color).image
     assert abs(brightness_bias(image, shot.truth)) < 4  # the sample's own two views differ by about 3
-    assert psnr(image, shot.truth) > psnr(duolens.fuse(shot.mono, shot.color).image, shot.truth) - 1.5
+    assert psnr(image, shot.truth) > psnr(fuse_in_mono_view(shot.mono, shot.color).image, shot.truth) - 1.5
 
 
 def test_clipped_mono_highlights_leave_no_false_colour(shot):
     mono = cv2.convertScaleAbs(shot.mono, alpha=1.5)
     clipped = mono == 255
-    image = duolens.fuse(mono, shot.color).image
+    image = fuse_in_mono_view(mono, shot.color).image
     assert clipped.mean() > 0.1 and chroma_psnr(image[clipped][None], shot.truth[clipped][None]) > 32
 
 
 def test_a_colour_camera_of_another_resolution(shot):
     large = sample_capture((592, 400), bayer=False)
-    assert psnr(duolens.fuse(shot.mono, large.color).image, shot.truth) > 30
-    fallback = duolens.fuse(shot.mono // 32, large.color)
+    assert psnr(fuse_in_mono_view(shot.mono, large.color).image, shot.truth) > 30
+    fallback = fuse_in_mono_view(shot.mono // 32, large.color)
     assert not fallback.fused and psnr(fallback.image, shot.color_truth) > 31
 
 
-def test_results_outlive_later_frames_and_out_is_used(shot):
-    with Pipeline(shot.rig) as pipeline:
+def test_results_outlive_later_frames_and_out_is_used(shot, view):
+    with Pipeline(shot.rig, view=view) as pipeline:
         first = pipeline.process(duolens.Frame(shot.mono, 1.5), shot.color)
         kept, out = first.image.copy(), np.empty_like(shot.color)
         assert pipeline.process(shot.mono // 2, shot.color // 2, out=out).image is out
@@ -115,8 +117,10 @@ def test_results_outlive_later_frames_and_out_is_used(shot):
         pipeline.process(shot.mono, shot.color)
 
 
-def test_output_formats(shot):
-    rgb, bgr, nv12 = (duolens.fuse(shot.mono, shot.color, output_format=f).image for f in ("RGB24", "bgr24", "NV12"))
+def test_output_formats(shot, view):
+    rgb, bgr, nv12 = (
+        duolens.fuse(shot.mono, shot.color, output_format=f, view=view).image for f in ("RGB24", "bgr24", "NV12")
+    )
     assert (bgr[..., ::-1] == rgb).all()
     assert np.abs(nv12[:200].astype(int) - cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)[:200]).max() <= 1
     assert psnr(cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12), rgb) > 34
@@ -131,8 +135,8 @@ def test_demosaic_beats_opencv_on_every_pattern(shot, model, pattern, top, left)
     assert psnr(duolens.demosaic(raw, f"S{pattern}8", model), truth) > psnr(plain, truth) + 5
 
 
-def test_the_picture_does_not_depend_on_the_threads(shot):
-    images = [duolens.fuse(shot.mono, shot.color, threads=threads).image for threads in (1, 2, 5)]
+def test_the_picture_does_not_depend_on_the_threads(shot, view):
+    images = [duolens.fuse(shot.mono, shot.color, threads=threads, view=view).image for threads in (1, 2, 5)]
     assert min(psnr(image, images[0]) for image in images[1:]) > 60
 
 
@@ -142,7 +146,7 @@ def test_bands_share_one_tone_and_leave_no_seam(height):
     shot = sample_capture((296, height), bayer=False)
     mono, color, blank = shot.mono.copy(), shot.color.copy(), np.s_[: height * 2 // 3]
     mono[blank] = color[blank] = 140
-    image = duolens.fuse(mono // 2, color, gate=False, mono_side="left").image.astype(int)
+    image = fuse_in_mono_view(mono // 2, color, gate=False, mono_side="left").image.astype(int)
     rows = image[: height * 2 // 3 - 8].mean(1)
     assert np.abs(rows - 140).max() < 8 and np.abs(np.diff(rows, axis=0)).max() <= 1.5
 
@@ -176,15 +180,15 @@ def test_bad_input_is_named(shot, spoil, message):
         duolens.fuse(*spoil(shot.mono, shot.color))
 
 
-def test_other_forms_of_a_frame_give_the_same_picture(shot):
-    expected = duolens.fuse(shot.mono, shot.color).image
+def test_other_forms_of_a_frame_give_the_same_picture(shot, view):
+    expected = duolens.fuse(shot.mono, shot.color, view=view).image
     for mono, color in [
         (np.dstack([shot.mono] * 3), np.dstack([shot.color, shot.mono])),
         (shot.mono[..., None], np.asfortranarray(shot.color)),
         (shot.mono / 255, shot.color.astype(">u2") * 257),
         (shot.mono.tobytes(), shot.color),
     ]:
-        assert (duolens.fuse(mono, color).image == expected).all()
+        assert (duolens.fuse(mono, color, view=view).image == expected).all()
 
 
 def test_unknown_names_suggest_the_nearest():
@@ -200,7 +204,7 @@ def test_the_runtime_needs_no_torch(tmp_path):
 
 
 def test_examine_names_an_unknown_path(shot):
-    with Pipeline(shot.rig) as pipeline:
+    with Pipeline(shot.rig, view="mono") as pipeline:
         for path in ("fusd", "match"):
             with pytest.raises(duolens.DuolensError, match=f"unknown path '{path}'.*fallback"):
                 pipeline.examine(shot.mono, shot.color, [path])

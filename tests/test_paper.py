@@ -47,7 +47,8 @@ def test_a_known_disparity_is_found(model):
     random = np.random.default_rng(1)
     scene = cv2.resize(random.integers(0, 256, (8, 15, 3), np.uint8), (360, 200), interpolation=cv2.INTER_CUBIC)
     left, right = scene[:, :320], scene[:, 40:]
-    image = duolens.fuse(cv2.cvtColor(left, cv2.COLOR_RGB2GRAY), right, model, gate=False, mono_side="left").image
+    mono = cv2.cvtColor(left, cv2.COLOR_RGB2GRAY)
+    image = duolens.fuse(mono, right, model, view="mono", gate=False, mono_side="left").image
     assert chroma_psnr(image[:, 50:], left[:, 50:]) > chroma_psnr(right, left) + 14
 
 
@@ -55,5 +56,5 @@ def test_a_known_disparity_is_found(model):
 def test_equal_grays_of_different_colours_are_refused(model):
     chroma = cv2.resize(np.random.default_rng(2).integers(80, 176, (5, 12, 2), np.uint8), (320, 200), interpolation=0)
     mono = np.full((200, 320), 128, np.uint8)
-    result = duolens.fuse(mono, cv2.cvtColor(np.dstack([mono, chroma]), cv2.COLOR_YCrCb2RGB), model)
+    result = duolens.fuse(mono, cv2.cvtColor(np.dstack([mono, chroma]), cv2.COLOR_YCrCb2RGB), model, view="mono")
     assert not result.fused and (model != "paper" or "prior" in result.reason)

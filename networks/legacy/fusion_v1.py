@@ -13,9 +13,8 @@ from duolens.networks.mono_view.fill import Fill
 from duolens.networks.mono_view.fusion import ALWAYS_FLOAT, Fused, match_cues, refinement_cues, transfer
 from duolens.networks.mono_view.graphs import fusion_graph
 from duolens.networks.mono_view.judge import Judge
-from duolens.networks.mono_view.lines import Lines
 from duolens.networks.mono_view.matcher import Matcher
-from duolens.networks.mono_view.paint import COEFFICIENTS
+from duolens.networks.mono_view.paint import COEFFICIENTS, Lines
 from duolens.networks.mono_view.refine import Refiner
 from duolens.networks.mono_view.tone import fit_tone, squared_radius, toned
 

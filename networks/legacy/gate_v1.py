@@ -7,8 +7,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color import to_ycbcr
 from duolens.networks.layers import Conv, Head, blur, conv_relu
-from duolens.networks.mono_view.gate import WIDTH, Assessment, RegionGate
-from duolens.networks.mono_view.grain import mean_error
+from duolens.networks.mono_view.gate import WIDTH, Assessment, RegionGate, mean_error
 from duolens.networks.paper.colorize import SymmetryGate
 
 

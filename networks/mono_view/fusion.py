@@ -18,9 +18,8 @@ from duolens.networks.mono_view.align import Sharpener, SurfaceChooser, shift_ro
 from duolens.networks.mono_view.fill import CLUES, Fill
 from duolens.networks.mono_view.graphs import MATCH_INPUTS, VIEWS
 from duolens.networks.mono_view.judge import Judge, Transfer
-from duolens.networks.mono_view.lines import Lines
 from duolens.networks.mono_view.matcher import Match, Matcher
-from duolens.networks.mono_view.paint import COEFFICIENTS
+from duolens.networks.mono_view.paint import COEFFICIENTS, Lines
 from duolens.networks.mono_view.refine import Level, Refiner, SamplingRefiner, Spreader
 from duolens.networks.mono_view.tone import RIDGE, Tone, ToneShare, fit_tone, squared_radius, toned
 from duolens.networks.packing import Packing

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from duolens.networks.color import to_ycbcr
 from duolens.networks.graph import Graph, working
 from duolens.networks.layers import blur, positions
-from duolens.networks.mono_view.gate import DECIBELS_PER_NEPER, Assessment, Assessor, score
-from duolens.networks.mono_view.grain import Grain, mean_error
+from duolens.networks.mono_view.gate import DECIBELS_PER_NEPER, Assessment, Assessor, Grain, mean_error, score
 from duolens.networks.mono_view.graphs import fusion_graph
 from duolens.networks.mono_view.matcher import row_correlation
 from duolens.networks.paper.prior import prior_violation
