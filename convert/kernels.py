@@ -17,7 +17,8 @@ MOST_BYTE_ERROR = 1
 MOST_FLOAT_ERROR = 1e-4  # of the output's range, or of 1 if that is more
 LOOSER = {
     "warp": 0.02,  # OpenCV rounds positions to a 32nd of a pixel
-    # On a frame with little noise, the past's weight is steep in its difference, which magnifies rounding.
+    # A graph's positions are rounded on the scale -1..1. The steep curve of a clean frame magnifies that.
+    "gather": 1e-3,
     "blend_mosaic": 1e-3,
     "blend_plane": 1e-3,
 }

@@ -37,7 +37,8 @@ def _step(pair: Tensor, offsets: Tensor) -> Tensor:
     padded = F.pad(now + moved, (1, 1, 1, 1), mode="replicate") / 4
     right, down = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
     error = now - moved
-    error = error - error.mean((2, 3), keepdim=True) + right * offsets[:, :1] + down * offsets[:, 1:]
+    # The mean takes in the one plane too: over rows and columns alone, TensorRT-RTX's compiler fails here.
+    error = error - error.mean((1, 2, 3), keepdim=True) + right * offsets[:, :1] + down * offsets[:, 1:]
     sums = blur(blur(torch.cat([right * right, right * down, down * down, right * error, down * error], 1)))
     xx, xy, yy, along_x, along_y = (sums + GLOBAL_PULL * sums.mean((2, 3), keepdim=True)).split(1, 1)
     damping = 0.01 * (xx + yy) + 1e-7  # along a straight edge, or on nothing, the offset stays
