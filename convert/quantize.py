@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,13 +12,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
+from onnx import numpy_helper
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.verification.cost import count_cost
 from duolens.calibration.verification.examples import Feed
-from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, transplant
-from duolens.calibration.verification.sensitivity import LayerCost, rank_layers, record_inputs
+from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, layers_on_squares, transplant
+from duolens.calibration.verification.probes import ErrorMeter, error_meters
+from duolens.calibration.verification.sensitivity import LayerCost, layer_costs, record_inputs
 from duolens.calibration.verification.trials import paths_of, run_trial, truth_of
 from duolens.calibration.verification.verification import Limits, check_losses, loss_of
 from duolens.runtime.backends import ort
@@ -31,6 +34,7 @@ quantization = ort.load("quantization")
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation, in a thumbnail that noise does not reach
 THUMBNAIL = (64, 64)
+SQUARE_RANGES = tuple(3.0**-power for power in range(7))  # to try, as shares of the largest value seen
 
 
 class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
@@ -70,6 +74,31 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
         logging.disable(logging.NOTSET)
 
 
+def _with_clipped_squares(exact: onnx.ModelProto, rounded: onnx.ModelProto, meter: ErrorMeter) -> onnx.ModelProto:
+    """An energy matters near that of noise, which a range up to that of the sharpest edge would round to zero.
+
+    So each layer that reads one gets the range that harms the picture least.
+    """
+    rounded = transplant(exact, rounded, layer_names(exact))  # now no two layers share a scale
+    for layer in tqdm(layers_on_squares(exact), "choosing ranges", leave=False, disable=None):
+        versions = (_with_range(rounded, layer, share) for share in SQUARE_RANGES)
+        rounded = min(versions, key=lambda version: meter(transplant(exact, version, [layer])))
+    return rounded
+
+
+def _with_range(rounded: onnx.ModelProto, layer: str, share: float) -> onnx.ModelProto:
+    """A copy in which the layer's input is clipped to this share of its range."""
+    model = copy.deepcopy(rounded)
+    producers = {node.output[0]: node for node in model.graph.node}
+    dequantize = producers[next(node for node in model.graph.node if node.name == layer).input[0]]
+    scales = {dequantize.input[1], producers[dequantize.input[0]].input[1]}
+    for scale in (weight for weight in model.graph.initializer if weight.name in scales):
+        scale.CopyFrom(
+            numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * share, np.float32), scale.name)
+        )
+    return model
+
+
 def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelProto]:
     models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names if bundle.spec.named(name).path}
     return {name: model for name, model in models.items() if layer_names(model)}
@@ -80,9 +109,11 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
     exact = quantizable(reference, feeds)
+    meters = error_meters(reference, exact, captures)
     rounded = {graph: quantize_graph(reference.graphs[graph], feeds[graph]) for graph in exact}
+    rounded |= {graph: _with_clipped_squares(exact[graph], rounded[graph], meter) for graph, meter in meters.items()}
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
-    costs = rank_layers(reference, {graph: model.SerializeToString() for graph, model in rounded.items()}, captures)
+    costs = [cost for graph in meters for cost in layer_costs(graph, exact[graph], rounded[graph], meters[graph])]
     # The layers that do the most harm for the least work go back to float first.
     costs.sort(key=lambda cost: -cost.squared_error / work[cost.graph][cost.layer] * sum(work[cost.graph].values()))
 
