@@ -16,7 +16,7 @@ from duolens.runtime.pixels.frames import Result
 
 CROP = (60, 90)  # rows and columns
 # Two details of the sample: their top left corner in the colour camera's view, and their disparity.
-DETAILS = (((165, 325), 50), ((40, 504), 21))
+DETAILS = (((165, 325), 50), ((250, 380), 50))
 HEADING_ROWS, MARGIN = 48, 6
 WHITE, BLACK, YELLOW = 255, (0, 0, 0), (255, 220, 0)
 
