@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -150,6 +151,7 @@ def _contrast(capture: Capture) -> float:
 
 
 def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Limits) -> Callable[[Bundle], bool]:
+    """Each light must fit on its own, since a rig may spend its life in one."""
     captures = [capture for capture in captures if path in paths_of(reference.spec, capture)]
 
     def images(bundle: Bundle) -> Iterator[np.ndarray]:
@@ -159,12 +161,13 @@ def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Li
     expected = list(images(reference))
 
     def fits(bundle: Bundle) -> bool:
-        losses = []
+        losses = defaultdict(list)
         for capture, found, exact in zip(captures, images(bundle), expected):
-            losses.append(loss_of(path, found, exact, truth_of(capture, path)))
-            if losses[-1] > limits.worst_loss:
+            loss = loss_of(path, found, exact, truth_of(capture, path))
+            if loss > limits.worst_loss:
                 return False
-        return not check_losses(path, losses, limits)
+            losses[capture.condition].append(loss)
+        return not any(check_losses(path, in_one_light, limits) for in_one_light in losses.values())
 
     return fits
 

@@ -21,6 +21,7 @@ from duolens.runtime.backends.onnx_runtime import open_session
 from duolens.runtime.backends.watching import watching
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_spec import GraphSpec, TensorSpec
+from duolens.runtime.model.spec import ColorView
 from duolens.runtime.pipeline import thread_count
 from duolens.runtime.plan.plan import Copy, Plan, Run, Step
 from duolens.runtime.workers import Workers
@@ -28,8 +29,9 @@ from duolens.runtime.workers import Workers
 PATCH = 160  # a graph that may be tiled is local, so a patch of this many pixels a side stands for its frame
 PATCH_UNIT = 16  # a patch's edges lie on multiples of this, in its coarsest input, to keep mosaics and cells whole
 STRADDLE = 1  # an input whose cells straddle the others' has this many more along a side
-PROBES = 3
+PROBES, PROBES_PER_LIGHT = 3, 2
 WORST_ERROR = 255**2
+USUAL_ERROR = 20  # of a picture with no truth: 35 dB
 ErrorMeter = Callable[[onnx.ModelProto], float]  # the mean squared error that a version causes, in 8-bit steps
 
 
@@ -67,6 +69,7 @@ class _Probe:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     is_complete: bool = False
+    truth: np.ndarray | None = None  # of a picture whose errors are weighed against its own
 
     def add(self, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
         self.steps.append(step)
@@ -82,7 +85,7 @@ def _record_probes(bundle: Bundle, capture: Capture, path: str, wanted: Collecti
     It cannot where that network has several outputs, since only the picture weighs their errors.
     """
     probes: dict[str, _Probe] = {}
-    draws = random.Random(0)
+    draws, truth = random.Random(0), capture.color_truth if path in ColorView.paths else None
 
     def see(plan: Plan, step: Step, arrays: Mapping[str, np.ndarray]) -> None:
         graph = bundle.spec.named(step.graph) if isinstance(step, Run) else None
@@ -90,7 +93,7 @@ def _record_probes(bundle: Bundle, capture: Capture, path: str, wanted: Collecti
             graph is not None and graph.learned and graph.halo is not None and len(graph.outputs) == 1
         )
         if graph and isinstance(step, Run) and graph.name in wanted and graph.name not in probes:
-            probe = probes[graph.name] = _Probe(plan, step.outputs[0])
+            probe = probes[graph.name] = _Probe(plan, step.outputs[0], truth=truth)
             if is_full_size_network:
                 patch = patch_of(graph, feed_of(graph, step, arrays), draws)
                 probe.arrays, probe.steps = dict(zip(step.inputs, patch.values())), [step]
@@ -156,19 +159,29 @@ def error_meters(reference: Bundle, graphs: Collection[str], captures: Iterable[
     for path in reference.spec.paths:
         probes: dict[str, list[_Probe]] = {name: [] for name in graphs if reference.spec.named(name).path == path}
         suited = [capture for capture in varied if path in paths_of(reference.spec, capture)]
-        count = max(PROBES, len({capture.light for capture in suited}))
+        count = max(PROBES, PROBES_PER_LIGHT * len({capture.light for capture in suited}))
         for capture in suited:
             if wanted := [name for name, found in probes.items() if len(found) < count]:
                 for name, probe in _record_probes(reference, capture, path, wanted).items():
                     probes[name].append(probe)
         for name in filter(probes.get, probes):
             expected = replayer.pictures(probes[name], name, onnx.load_from_string(reference.graphs[name]))
-            meters[name] = partial(_squared_error, partial(replayer.pictures, probes[name], name), expected)
+            weights = [_weight(picture, probe.truth) for picture, probe in zip(expected, probes[name])]
+            meters[name] = partial(_squared_error, partial(replayer.pictures, probes[name], name), expected, weights)
     return meters
 
 
+def _weight(picture: np.ndarray, truth: np.ndarray | None) -> float:
+    """An error that is lost in the noise of a night would spoil a picture by day."""
+    return 1 / (USUAL_ERROR if truth is None else max(1, float(np.square(picture - truth).mean())))
+
+
 def _squared_error(
-    pictures: Callable[[onnx.ModelProto], list[np.ndarray]], expected: list[np.ndarray], version: onnx.ModelProto
+    pictures: Callable[[onnx.ModelProto], list[np.ndarray]],
+    expected: list[np.ndarray],
+    weights: list[float],
+    version: onnx.ModelProto,
 ) -> float:
-    error = np.mean([np.square(found - exact).mean() for found, exact in zip(pictures(version), expected)])
+    errors = [np.square(found - exact).mean() for found, exact in zip(pictures(version), expected)]
+    error = np.average(errors, weights=weights)
     return float(np.nan_to_num(error, nan=WORST_ERROR, posinf=WORST_ERROR))
