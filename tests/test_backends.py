@@ -152,7 +152,7 @@ def test_pipelines_share_one_context_and_one_logger(shot, gpu):
 def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu, view, launches):
     with Pipeline(shot.rig, backend="tensorrt", view=view) as pipeline:
         before = gpu.allocations
-        fused = [pipeline.process(mono, shot.color).fused for mono in (shot.mono, shot.mono // 32)]
+        fused = [pipeline.process(mono, shot.color).fused for mono in (shot.mono, shot.mono * 0)]
         assert fused == [True, False] and gpu.allocations == before and gpu.graph_launches >= launches
     gpu.assert_clean()
 

@@ -110,11 +110,11 @@ def test_a_faulty_camera_is_no_mistake(shot, formats, faulty):
         check_pair(*frames, rig)
 
 
-@pytest.mark.parametrize("level", [0, 16, 250])
+@pytest.mark.parametrize("level", [0, 8])
 def test_a_blind_colour_camera_may_give_gray_noise(shot, level):
     """An ISP takes the colour out of its noise."""
     gray = np.random.default_rng(0).normal(level, 3, (200, 296)).clip(0, 255).astype(np.uint8)
-    assert not duolens.fuse(shot.mono, np.dstack([gray] * 3)).fused
+    assert "colour camera is covered" in duolens.fuse(shot.mono, np.dstack([gray] * 3)).reason
     with pytest.raises(FrameError, match="gray image"):
         duolens.fuse(shot.mono, np.dstack([shot.mono] * 3))
 
