@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ from safetensors.torch import load_file
 
 import duolens
 from duolens.calibration.evaluation.metrics import psnr
-from duolens.training import grow
+from duolens.training import grow, run
+from duolens.training.parts import stages
 from duolens.weights import MODELS, find_weights
 
 
@@ -31,8 +33,33 @@ def figure(output):
 def test_every_network_of_every_model_trains(cli, train, shot, tmp_path, options):
     assert cli(*train("run", "--steps", 1, "--model", *options)).status == 0
     states = [torch.load(path) for path in (tmp_path / "run").glob("*.resume")]
-    assert len(states) == 4 + (options[0] == "paper") and all(state["optimizer"]["state"] for state in states)
+    assert len(states) == (5 if options[0] == "paper" else 7) and all(state["optimizer"]["state"] for state in states)
     assert duolens.fuse(shot.mono, shot.color, tmp_path / "run/model.safetensors").image.shape == shot.truth.shape
+
+
+def test_the_colour_views_parts_train_together_and_resume(cli, train, tmp_path, monkeypatch):
+    """As on a GPU. Their weights are then those that they reach one by one."""
+    options = ("--part", "memory", "--part", "balance", "--steps")
+    assert cli(*train("apart", *options, 2)).status == 0
+    monkeypatch.setattr(run, "stages", lambda parts, on_gpu: stages(parts, on_gpu=True))
+    assert stages(["color", "balance", "gate"], on_gpu=True) == [["color", "balance"], ["gate"]]
+    assert cli(*train("together", *options, 2)).status == 0
+    apart, together = (load_file(tmp_path / name / "model.safetensors") for name in ("apart", "together"))
+    assert all(torch.equal(apart[name], together[name]) for name in apart)
+    assert cli(*train("together", *options, 3)).status == 0
+    states = [torch.load(path) for path in (tmp_path / "together").glob("*.resume")]
+    assert [state["optimizer"]["state"][0]["steps"] for state in states] == [3, 3]
+
+
+def test_a_checkpoint_without_a_colour_view_gets_the_shipped_one(cli, train, tmp_path):
+    stored = Path(__file__).parent / "fixtures" / "checkpoint-v3.safetensors"
+    options = ("--from", stored, "--part", "balance", "--steps", 1)
+    assert "unknown part 'balance'" in cli(*train("refused", *options)).err
+    assert cli(*train("run", *options, "--model", "fast")).status == 0
+    trained, shipped = load_file(tmp_path / "run/model.safetensors"), load_file(MODELS / "fast.safetensors")
+    untouched = [name for name in shipped if name.startswith(("color_view.fusion.", "color_view.memory."))]
+    assert untouched and all(torch.equal(trained[name], shipped[name]) for name in untouched)
+    assert torch.equal(trained["demosaic.linear.weight"], load_file(stored)["demosaic.linear.weight"])
 
 
 def test_training_learns_and_repeats_exactly(cli, train, tmp_path):

@@ -1,11 +1,11 @@
-"""Trains the networks of a model, one after another, into a run folder."""
+"""Trains the networks of a model into a run folder."""
 
 from __future__ import annotations
 
 import importlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,19 +18,14 @@ from torch import distributed
 from duolens.networks.checkpoint import FORMAT_VERSION, save_checkpoint
 from duolens.networks.legacy.models import read_architecture
 from duolens.networks.model import Model
-from duolens.networks.paper.colorize import Colorizer
-from duolens.networks.paper.demosaic import TwoStageDemosaic
-from duolens.runtime.errors import DuolensError, unknown
+from duolens.runtime.errors import DuolensError
 from duolens.runtime.files import write_bytes
 from duolens.training.data import Corpus
-from duolens.training.loop import Schedule, Task, fit
-from duolens.training.mono_view.gates import GateTask
-from duolens.training.mono_view.paper import CoarseToFineTask, SimilarityTask
-from duolens.training.mono_view.stereo import FusionTask
-from duolens.training.photos import DemosaicTask, FallbackTask, PublishedDemosaicTask, TwoStageDemosaicTask
+from duolens.training.loop import Schedule, Task, fit_together
+from duolens.training.own_rig.captures import RigCaptures
+from duolens.training.own_rig.task import OwnRigTask
+from duolens.training.parts import OWN_RIG, PARTS, Tasks, choose_parts, stages
 
-# In the order that they depend on each other, with their shares of the time.
-PARTS = {"fusion": 10, "upsample": 4, "gate": 1, "demosaic": 4, "fallback": 1}
 CHECKPOINT = "model.safetensors"
 
 
@@ -48,61 +43,77 @@ def train(
 
     The same call resumes an interrupted run. Calls for different parts may share a folder, even at the same time.
     """
-    trainable = [part for part in PARTS if list(getattr(model, part).parameters())]
-    for part in parts:
-        if part not in trainable:
-            raise DuolensError(unknown("part", part, trainable))
+    chosen = choose_parts(model, parts)
     if published and model.architecture.family != "paper":
         raise DuolensError("only the model `paper` has a published recipe.")
-    if not (schedule.minutes > 0 and schedule.rate_scale > 0):
-        raise DuolensError("minutes and the rate scale must be above 0.")
-    chosen = [part for part in trainable if part in parts or not parts]
+    _check(schedule)
     _claim(folder, model)
     figures = {}
     with _device() as device:
-        corpus = Corpus(photos, stereo, device)
-        model.to(device).eval()
-        for part in chosen:
-            _take_best(model, folder)
-            minutes = schedule.minutes * PARTS[part] / sum(PARTS[other] for other in chosen)
-            task = _task(model, part, corpus, published)
-            try:
-                figures[part] = fit(task, replace(schedule, minutes=minutes), folder / f"{part}.safetensors")
-            finally:
-                if os.environ.get("RANK", "0") == "0" and any(folder.glob("*.safetensors")):
-                    save_checkpoint(_take_best(model, folder), folder / CHECKPOINT)
+        tasks = Tasks(model.to(device).eval(), Corpus(photos, stereo, device), published=published)
+        groups = stages(chosen, on_gpu=device.type == "cuda")
+        shares = [sum(PARTS[part].share for part in group) for group in groups]
+        for group, share in zip(groups, shares):
+            minutes = schedule.minutes * share / sum(shares)
+            figures |= _fit(model, group, tasks.of, folder, replace(schedule, minutes=minutes))
     return figures
 
 
-def _task(model: Model, part: str, corpus: Corpus, published: bool) -> Task:
-    if part == "demosaic":
-        if isinstance(model.demosaic, TwoStageDemosaic):
-            return (PublishedDemosaicTask if published else TwoStageDemosaicTask)(model.demosaic, corpus)
-        return DemosaicTask(model.demosaic, corpus)
-    if part == "fusion":
-        if not isinstance(model.fusion, Colorizer):
-            return FusionTask(model.fusion, corpus, model.architecture.sizing)
-        return SimilarityTask(model, corpus, published=published)
-    if part == "upsample":
-        return CoarseToFineTask(model, corpus, published=published)
-    return GateTask(model, corpus) if part == "gate" else FallbackTask(model.fallback, corpus)
+def fine_tune(model: Model, captures: RigCaptures, folder: Path, schedule: Schedule) -> dict[str, float]:
+    """`train` for the colour view on one rig's captures, and on nothing else."""
+    assert model.color_view
+    _check(schedule)
+    _claim(folder, model, captures.digest)
+    with _device() as device:
+        fusion = model.color_view.fusion.to(device).eval()
+        return _fit(model, [OWN_RIG], lambda _: OwnRigTask(fusion, captures, device), folder, schedule)
 
 
-def _claim(folder: Path, model: Model) -> None:
+def _fit(
+    model: Model, parts: Sequence[str], task_of: Callable[[str], Task], folder: Path, schedule: Schedule
+) -> dict[str, float]:
+    """Trains `parts` at the same time. However that ends, the run's checkpoint then holds their best weights."""
+    _take_best(model, folder)
+    tasks = {_best_path(folder, part): task_of(part) for part in parts}
+    try:
+        return dict(zip(parts, fit_together(tasks, schedule).values()))
+    finally:
+        if os.environ.get("RANK", "0") == "0" and any(folder.glob("*.safetensors")):
+            save_checkpoint(_take_best(model, folder), folder / CHECKPOINT)
+
+
+def _check(schedule: Schedule) -> None:
+    if not (schedule.minutes > 0 and schedule.rate_scale > 0):
+        raise DuolensError("minutes and the rate scale must be above 0.")
+
+
+def _claim(folder: Path, model: Model, captures_digest: str = "") -> None:
+    """A run goes on only with the model and the captures that its best figures were measured on."""
+    digest_path = folder / "captures.sha256"
     marker, form = folder / "architecture.json", TypeAdapter(type(model.architecture))
     if marker.exists():
         if read_architecture(json.loads(marker.read_bytes()), FORMAT_VERSION) != model.architecture:
             raise DuolensError(f"{folder} holds a run of another model. Choose a new folder.")
+        if captures_digest != (digest_path.read_text() if digest_path.exists() else ""):
+            raise DuolensError(
+                f"{folder} holds a run on other images. Choose a new folder; --from can start it at this run's model."
+            )
     elif (folder / CHECKPOINT).exists():
         raise DuolensError(f"{folder} holds a {CHECKPOINT} that training would overwrite. Choose a new folder.")
     else:
+        if captures_digest:
+            write_bytes(digest_path, captures_digest.encode())
         write_bytes(marker, form.dump_json(model.architecture))
 
 
+def _best_path(folder: Path, part: str) -> Path:
+    return folder / f"{part}.safetensors"
+
+
 def _take_best(model: Model, folder: Path) -> Model:
-    for part in PARTS:
-        if (path := folder / f"{part}.safetensors").exists():
-            getattr(model, part).load_state_dict(load_file(path))
+    for name, part in PARTS.items():
+        if (path := _best_path(folder, name)).exists():
+            model.get_submodule(part.module).load_state_dict(load_file(path))
     return model
 
 

@@ -1,0 +1,1 @@
+"""Fine-tunes the colour view on the captures of one rig."""
