@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 import duolens
 from duolens import Rig
 from duolens.calibration.evaluation.metrics import psnr
-from duolens.calibration.evaluation.sensors import LIGHT_OF_BYTE, Sensor
+from duolens.calibration.evaluation.sensors import LIGHT_OF_BYTE, ROW_SHARE, Sensor
 from duolens.networks.layers import mosaic
 from duolens.runtime.io.images import write_image
 from duolens.runtime.io.sinks.captures import CaptureWriter
@@ -151,8 +151,11 @@ def test_dim_captures_show_the_read_and_column_noise(scenes, tmp_path, read_nois
     record(tmp_path, [shoot(*scene, DAY) for scene in scenes[:2]])
     assert read(tmp_path).color_sensor.dark_noise is None
     record(tmp_path, [shoot(*scene, NIGHT, read_noise=read_noise, column_noise=column_noise) for scene in scenes[:3]])
-    found_read, _, found_columns = read(tmp_path).color_sensor.dark_noise
-    assert found_read == pytest.approx(read_noise, rel=0.4) and found_columns == pytest.approx(column_noise, abs=0.7)
+    captures = read(tmp_path)
+    for sensor in (captures.color_sensor, captures.mono_sensor):
+        found_read, *found_lines = sensor.dark_noise
+        assert found_read == pytest.approx(read_noise, rel=0.25)
+        assert found_lines == pytest.approx([ROW_SHARE * read_noise, column_noise], abs=0.4)
 
 
 def test_frames_from_an_isp_need_no_rig_file(cli, tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -14,10 +14,14 @@ from typing import Any
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Scene, find_scenes, load_captures, spread_over
+from duolens.calibration.evaluation.samples import read_light
+from duolens.networks.color_view.noise import Noise
 from duolens.runtime.backends import Weights
 from duolens.runtime.errors import DuolensError
+from duolens.runtime.io.loading import load_frame
 from duolens.runtime.plan.color_view.unpacking import has_curve
-from duolens.training.own_rig.noise import OwnSensor, electrons_at_mean
+from duolens.runtime.rig.rig import Camera, Rig
+from duolens.training.own_rig.noise import OwnSensor, dimmest, electrons_at_mean
 from duolens.training.own_rig.reading import Reading, read_captures
 
 WELL_LIT = 100.0  # electrons at the colour frame's mean: its noise is then a tenth of its signal
@@ -60,13 +64,21 @@ class RigCaptures:
                 f"{folder} has {len(usable)} among {len(readings)}{left_out}."
             )
         held_out = max(1, round(len(usable) * HELD_OUT_SHARE))
-        color_sensor = OwnSensor.measure(first.rig.color, [reading.color_noise for reading in readings])
-        mono_sensor = OwnSensor.measure(first.rig.mono, [reading.mono_noise for reading in readings])
+        rig = first.rig
+        color_noises, mono_noises = zip(*((reading.color_noise, reading.mono_noise) for reading in readings))
+        color_sensor = _sensor(rig, rig.color, [scene.second for scene in scenes], color_noises)
+        mono_sensor = _sensor(rig, rig.mono, [scene.first for scene in scenes], mono_noises)
         captures = cls(usable[:-held_out], usable[-held_out:], color_sensor, mono_sensor, _digest(scenes))
         log.info("training on %d captures and validating on %d%s", len(captures.training), held_out, left_out)
         if captures.is_raw:
             log.info("colour camera: %s\nmono camera: %s", color_sensor, mono_sensor)
         return captures
+
+
+def _sensor(rig: Rig, camera: Camera, files: Sequence[Path], noises: Sequence[Noise]) -> OwnSensor:
+    """Processing hides what a sensor's noise is made of, so only linear frames are measured."""
+    dim = [] if has_curve(camera) else [load_frame(files[index], camera.role) for index in dimmest(noises)]
+    return OwnSensor.measure(camera, (read_light(frame.data, camera, rig) for frame in dim))
 
 
 def _digest(scenes: list[Scene]) -> str:
