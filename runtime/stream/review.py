@@ -29,7 +29,8 @@ DIM = 1 / 4  # of the colour frame's brightness: a mono frame under this has tha
 FLAT = 0.05  # the most that brightness spans around a flat cell
 CLIPPED = 0.9  # of white; a blown highlight is flat too, but no cover
 UNLIKE = 0.1  # a difference in brightness that two sound cameras do not show
-LEAST_COVERED = 0.04  # of the frame. A finger over a fifth gives about 0.1, and a sound pair under 0.01.
+UNSEEN_WEIGHT = 0.5  # of a cell beyond the colour frame's edge, where a plain thing may well be unlike its neighbours
+LEAST_COVERED = 0.04  # of the frame. A finger over a fifth gives about 0.1.
 
 MATCH_WINDOW = 9
 LEAST_CORRELATION = 0.5  # sound pairs have over 0.54 in any light, and most bent rigs under 0.43
@@ -128,12 +129,14 @@ class _Thumbnails:
         if not len(large):
             return 0
         seen = self._shifted(np.where(self.valid, cv2.blur(self.color, (3, 3)), np.nan))
-        most_unlike = 0
+        columns_seen = np.arange(mono.shape[1])[:, None] + np.arange(-self.reach, 1)
+        weights = np.where(columns_seen < 0, UNSEEN_WEIGHT, 1)
+        most_unlike = 0.0
         for label in large:
             area = labels == label
             expected = np.interp(mono[area], self.mono_tones, self.color_tones).astype(np.float32)
             is_unlike = np.abs(seen[area] - expected[:, None]) > UNLIKE * _brightness(self.color_tones)
-            most_unlike = max(most_unlike, is_unlike.sum(0).min())
+            most_unlike = max(most_unlike, float((is_unlike * weights[area.nonzero()[1]]).sum(0).min()))
         return most_unlike / cells
 
     def _with_roles_swapped(self) -> _Thumbnails:
