@@ -104,8 +104,9 @@ def test_noise_below_black_keeps_shadows_black(pipeline, night):
     assert pipeline.process(shot.mono, shot.color).image[:80].mean() < 8
 
 
-def test_a_blind_colour_camera_gives_the_mono_picture_in_gray(pipeline, night):
-    result = pipeline.process(night.mono, shoot(night.truth, night.truth * 0, "night").color)
+@pytest.mark.parametrize(("level", "light"), [(0, "night"), (128, "dusk"), (255, "day")])
+def test_a_blind_colour_camera_gives_the_mono_picture_in_gray(pipeline, night, level, light):
+    result = pipeline.process(night.mono, shoot(night.truth, night.truth * 0 + level, light).color)
     assert not result.fused and "colour camera is covered" in result.reason and np.ptp(result.image, axis=2).max() == 0
     gray = cv2.cvtColor(night.truth, cv2.COLOR_RGB2GRAY)
     assert np.corrcoef(result.image[..., 0].ravel(), gray.ravel())[0, 1] > 0.97

@@ -23,13 +23,13 @@ def _cosines() -> Tensor:
     return (waves[:, None, :, None] * waves[None, :, None, :]).flatten(0, 1)
 
 
-class Filters(nn.Conv2d):
+class Filters(Conv):
     """Filters over the 8×8 pixels around each cell that give nothing for a flat colour."""
 
     def __init__(self, windows: Tensor, colors: tuple[int, ...]) -> None:
         """They start as `windows` (count, 1, 8, 8). `colors` groups the planes of a cell."""
         super().__init__(CELL_PLANES, len(windows), 2)
-        self.colors = colors
+        self.padding, self.colors = (0, 0), colors
         assert self.bias is not None
         with torch.no_grad():
             self.weight.copy_(F.pixel_unshuffle(F.pixel_unshuffle(windows, 2), 2))

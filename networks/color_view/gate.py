@@ -12,7 +12,7 @@ from duolens.runtime.model.spec import UNMATCHED
 
 REASONS = (
     "neither camera sees anything: they are covered, or it is far too dark",
-    "the colour camera is covered or far too dark, so this is the mono camera's picture, in gray",
+    "the colour camera is covered, dazzled or far too dark, so this is the mono camera's picture, in gray",
     "the mono camera is covered or far too dark",
     "the mono camera is overexposed",
     UNMATCHED,
@@ -22,13 +22,17 @@ LEAST_SIGNAL = 0.08  # the mean over one sample's noise, under which averaging f
 # A covered lens lets a little light in, and a black level is never exact. Such a frame is faint, flat or noisy,
 # and far darker than the other camera's.
 FAINT, FAR_DARKER, FLAT, NOISY = 0.004, 0.03, 0.2, 1.5
+BLANK, SCENIC = 0.025, 0.3  # a colour frame's contrast, and the mono frame's that shows it to be fogged or blown
 BLOWN, MOSTLY = 0.95, 0.85
 
 
-def is_blind(small: Tensor, noise: Noise, other: Noise) -> Tensor:
+def _contrast(small: Tensor, noise: Noise) -> Tensor:
+    thumbnail = F.avg_pool2d(small, THUMBNAIL_RATIO)
+    return (thumbnail - thumbnail.mean((2, 3), keepdim=True)).abs().mean((1, 2, 3), keepdim=True) / noise.level
+
+
+def is_blind(contrast: Tensor, noise: Noise, other: Noise) -> Tensor:
     signal = noise.mean / (noise.shot * noise.level + noise.read).sqrt()
-    thumbnail = F.avg_pool2d(small.mean(1, keepdim=True), THUMBNAIL_RATIO)
-    contrast = (thumbnail - thumbnail.mean((2, 3), keepdim=True)).abs().mean((2, 3), keepdim=True) / noise.level
     is_covered = (noise.mean < FAINT) & (noise.mean < FAR_DARKER * other.mean) & ((contrast < FLAT) | (signal < NOISY))
     return (signal < LEAST_SIGNAL) | is_covered
 
@@ -40,6 +44,9 @@ def is_blown(small: Tensor) -> Tensor:
 
 def plain_faults(color_small: Tensor, mono_small: Tensor, color: Noise, mono: Noise) -> Tensor:
     """The first four of REASONS, as flags (B, 4, 1, 1). They need no alignment."""
-    no_color, no_mono = is_blind(color_small, color, mono), is_blind(mono_small, mono, color)
+    color_contrast, mono_contrast = _contrast(color_small, color), _contrast(mono_small, mono)
+    no_mono = is_blind(mono_contrast, mono, color)
+    is_blank = (color_contrast < BLANK) & (mono_contrast > SCENIC) & ~no_mono
+    no_color = is_blind(color_contrast, color, mono) | is_blank
     flags = no_color & no_mono, no_color & ~no_mono, no_mono, is_blown(mono_small) & ~is_blown(color_small)
     return torch.cat([flag.float() for flag in flags], 1)
