@@ -4,6 +4,7 @@ Exits 1 if a frame is lost, mispaired or not accounted for, or if memory grows.
 """
 
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
@@ -48,8 +49,10 @@ def blueness(image):
     return blue - red
 
 
-def soak(view, shot, frames):
+def soak(view, size, frames):
     """Prints the figures, and gives whether they pass."""
+    print(f"--- {view} view")
+    shot = sample_capture(size, setup=1)
     marked = [with_stripe(shot.color, code) for code in range(CODES)]
     stamps, arrives, is_wild = make_timestamps(frames, np.random.default_rng(0))
     monos = (duolens.Frame(shot.mono, stamps[0, index]) for index in np.flatnonzero(arrives[0]))
@@ -85,10 +88,10 @@ def soak(view, shot, frames):
 
 
 def main(frames: int = 3000, width: int = 1280, height: int = 800, views: str = "color,mono"):
-    shot, passed = sample_capture((width, height), setup=1), True
+    passed = True
     for view in views.split(","):
-        print(f"--- {view} view")
-        passed &= soak(view, shot, frames)
+        with ProcessPoolExecutor(1) as fresh:  # or one view would inherit the other's memory
+            passed &= fresh.submit(soak, view, (width, height), frames).result()
     raise typer.Exit(0 if passed else 1)
 
 
