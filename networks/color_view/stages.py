@@ -160,7 +160,7 @@ def judge(
     trust, chosen, measured = torch.sigmoid(logits), Settings(*settings.split(1, 1)), Metered.unpack(metered)
     checks = torch.cat([2 * faults - 1, inspector(features, logits)], 1)
     checks = torch.where(chosen.uses_gate > 0.5, checks, torch.cat([checks[:, :2], -checks[:, 2:].abs()], 1))
-    is_gray, uses_mono = faults[:, 1:2], (checks.amax(1, keepdim=True) <= 0).float()
+    is_gray, uses_mono = faults[:, 1:2], (checks.amax(1, keepdim=True) <= 0).float() * (1 - chosen.refuses_mono)
 
     size, working = (rows.shape[0], columns.shape[0]), pitch.shape[0]
     own_left = torch.where(is_gray > 0.5, _mean(mono_left), _mean(color_left))

@@ -54,6 +54,7 @@ class Settings(NamedTuple):
     finds_balance: Any
     finds_ceiling: Any  # whether the sensor may saturate under its white level
     uses_gate: Any
+    refuses_mono: Any  # for a cause that only the host knows
     remembers: Any  # whether what is found follows the frame before, in place of this frame alone
 
 

@@ -16,15 +16,16 @@ from duolens.runtime.model.spec import UNMATCHED, ColorView
 from duolens.runtime.pixels.frames import Frame, Result, on_gpu
 from duolens.runtime.plan.color_view.programs import MAPS, OTHER_CHECKS
 from duolens.runtime.plan.color_view.unpacking import has_curve
-from duolens.runtime.stream.gate import SIDE_CHECK_FRAMES, Verdict, wrong_side
+from duolens.runtime.stream.gate import Verdict, wrong_side
 from duolens.runtime.stream.jobs import Hooks, Job
 from duolens.runtime.views.controls import Controls
 from duolens.runtime.views.ports import as_port
 from duolens.runtime.views.runner import UNPAIRED, Runner
+from duolens.runtime.views.side import SideWatch
 
 DISPLAY_GAMMA = 2.2  # gains for data that has a curve are given for its codes, and applied to its light
 LONGEST_GAP = 1.0  # seconds between two frames, beyond which the earlier one is forgotten
-TRUST_MARGIN = 0.05  # by which the other side must agree more before the given side is blamed
+TRUST = 1  # the mean trust's place in the verdict, between the score and the checks' logits
 
 
 @dataclass
@@ -34,21 +35,8 @@ class _Work:
     ports: dict[str, Any]
     controls: Controls
     is_unpaired: bool = False
+    has_wrong_side: bool = False
     follows: bool = False  # whether the frame before is recent enough to count
-
-
-class _SideBlame:
-    """Says whether the side is why frames do not match. That costs a second match, so an answer lasts a while."""
-
-    def __init__(self) -> None:
-        self.is_wrong, self._frames_left = False, 0
-
-    def is_due(self, is_unmatched: bool) -> bool:
-        self._frames_left = self._frames_left - 1 if is_unmatched else 0
-        if is_unmatched and self._frames_left < 0:
-            self._frames_left = SIDE_CHECK_FRAMES
-            return True
-        return False
 
 
 def _moved(inputs: dict[str, Any]) -> dict[str, Any]:
@@ -62,13 +50,15 @@ class ColorRunner(Runner):
     def process(self, mono: Frame, color: Frame, out: Any) -> Result:
         work = self._work(mono.data, color.data)
         outputs = self._outputs(self.image_for(out, work.ports))
+        work.has_wrong_side = self._side_watch.is_wrong
         self.slot.run("frame", self._inputs(work), outputs)
-        return self._result(self.slot, work, outputs, _SideBlame(), mono.timestamp)
+        self._check_side(self.slot, work, outputs, self._side_watch)
+        return self._result(work, outputs, mono.timestamp)
 
     def prefers_other_side(self, mono: Any, color: Any) -> bool:
         outputs = self._outputs(self.empty("image"))
         self.slot.run("frame", self._inputs(self._work(mono, color)), outputs)
-        return self._other_side_wins(self.slot, outputs["verdict"], 0)
+        return self._other_trust(self.slot) > outputs["verdict"][0, TRUST]
 
     def examine(self, mono: Any, color: Any, paths: Sequence[str]) -> tuple[Verdict, dict[str, np.ndarray]]:
         inputs, images = self._inputs(self._work(mono, color)), {}
@@ -83,7 +73,7 @@ class ColorRunner(Runner):
         return self._verdict(outputs["verdict"]), {path: images[path] for path in paths}
 
     def hooks(self, slots: Sequence[Slot], *, temporal: bool) -> Hooks:
-        blame = _SideBlame()
+        watch = SideWatch()
         last_time: float | None = None
 
         def fuse(job: Job) -> Result:
@@ -92,12 +82,14 @@ class ColorRunner(Runner):
             with job.in_turn("memory"):
                 is_recent = job.timestamp is None or last_time is None or abs(job.timestamp - last_time) <= LONGEST_GAP
                 work.follows, last_time = job.previous_slot is not None and is_recent, job.timestamp
+                work.has_wrong_side = watch.is_wrong
                 if job.previous_slot is not None:
                     slot.follow(slots[job.previous_slot])
                 slot.run("remember" if temporal and work.follows else "see", self._inputs(work), {})
             slot.run("finish", {}, outputs)
             with job.in_turn("gate"):
-                return self._result(slot, work, outputs, blame, job.timestamp)
+                self._check_side(slot, work, outputs, watch)
+            return self._result(work, outputs, job.timestamp)
 
         def deliver(job: Job, result: Result) -> Result:
             """Slots work ahead, so a change of the controls would otherwise show only some frames later."""
@@ -106,12 +98,16 @@ class ColorRunner(Runner):
                 return result
             work.controls = self.controls
             slot.run("again", {"settings": self._settings(work)}, outputs)
-            return self._result(slot, work, outputs, _SideBlame(), job.timestamp)
+            return self._result(work, outputs, job.timestamp)
 
         def unpack(mono: Any, color: Any, slot: int) -> _Work:
             return self._work(mono, color, is_unpaired=mono is None)
 
         return Hooks(len(slots), unpack, fuse, deliver)
+
+    @cached_property
+    def _side_watch(self) -> SideWatch:
+        return SideWatch()
 
     @cached_property
     def _no_frame(self) -> np.ndarray:
@@ -140,7 +136,8 @@ class ColorRunner(Runner):
             blue=blue,
             finds_balance=balance == "auto",
             finds_ceiling=self.rig.color_white_level is None,
-            uses_gate=self.gate or work.is_unpaired,
+            uses_gate=self.gate,
+            refuses_mono=work.is_unpaired or work.has_wrong_side,
             remembers=work.follows,
         )
         return np.array(settings, np.float32).reshape(1, -1, 1, 1)
@@ -150,23 +147,28 @@ class ColorRunner(Runner):
         return outputs | {MAPS: self.empty(MAPS)} if self.maps else outputs
 
     def _verdict(self, values: np.ndarray) -> Verdict:
-        """The values are the score, the mean trust and the checks' logits."""
-        return Verdict.read(np.delete(values, 1, 1), self.view.reasons)
+        return Verdict.read(np.delete(values, TRUST, 1), self.view.reasons)
 
-    def _other_side_wins(self, slot: Slot, values: np.ndarray, margin: float) -> bool:
+    def _other_trust(self, slot: Slot) -> float:
+        """The mean trust if the cameras were the other way round."""
         checks = self.empty(OTHER_CHECKS)
         slot.run("other_side", {}, {OTHER_CHECKS: checks})
-        trust, *logits = checks.ravel().tolist()
-        return trust > values[0, 1] + margin and logits[self.view.reasons.index(UNMATCHED)] <= 0
+        return float(checks.flat[0])
 
-    def _result(
-        self, slot: Slot, work: _Work, outputs: dict[str, Any], blame: _SideBlame, timestamp: float | None
-    ) -> Result:
+    def _check_side(self, slot: Slot, work: _Work, outputs: dict[str, Any], watch: SideWatch) -> None:
+        """Makes the picture again if it was made in the wrong belief about the side."""
+        if self.rig.calibration or not self.gate or work.is_unpaired:
+            return
+        if self._verdict(outputs["verdict"]).refusal in (None, UNMATCHED):
+            watch.see(float(outputs["verdict"][0, TRUST]), lambda: self._other_trust(slot))
+        if work.has_wrong_side != watch.is_wrong:
+            work.has_wrong_side = watch.is_wrong
+            slot.run("again", {"settings": self._settings(work)}, outputs)
+
+    def _result(self, work: _Work, outputs: dict[str, Any], timestamp: float | None) -> Result:
         verdict = self._verdict(outputs["verdict"])
         reason = UNPAIRED if work.is_unpaired else verdict.refusal or ""
-        if blame.is_due(reason == UNMATCHED and not self.rig.calibration):
-            blame.is_wrong = self._other_side_wins(slot, outputs["verdict"], TRUST_MARGIN)
-        if reason == UNMATCHED and blame.is_wrong:
+        if work.has_wrong_side and reason in ("", UNMATCHED):
             reason = wrong_side(self.rig.mono_side)
         maps = self._unpadded(outputs[MAPS]) if self.maps else ()
         return Result(outputs["image"], not reason, reason, verdict.score, timestamp, *maps)
