@@ -63,7 +63,9 @@ class Soap(torch.optim.Optimizer):
         torch._foreach_clamp_min_(updates, -LONGEST_UPDATE)
         torch._foreach_clamp_max_(updates, LONGEST_UPDATE)
         torch._foreach_mul_(updates, self._rate)
-        changes = [_out_of_bases(*pair).view_as(parameter) for parameter, *pair in zip(parameters, updates, states)]
+        changes = [
+            _out_of_bases(update, state).view_as(like) for like, update, state in zip(parameters, updates, states)
+        ]
         torch._foreach_mul_([parameter for parameter in parameters if parameter.ndim > 1], self._decay)
         torch._foreach_sub_(parameters, changes)
 

@@ -79,9 +79,10 @@ class Context(nn.Module):
         self.read_conditions = nn.Sequential(conv_relu(CONDITIONS, 32, 1), Conv(32, width, 1, gain=0.5))
         self.sixteenth = nn.Sequential(conv_relu(width, coarse, 2, 2), *(Gated(coarse) for _ in range(blocks)))
         self.coarsest = nn.Sequential(conv_relu(coarse, coarse, 2, 2), Conv(coarse, coarse, gain=0.5))
-        merge = [Gated(coarse) for _ in range(blocks)] or [conv_relu(coarse, coarse)]
-        self.merge = nn.Sequential(*merge, Conv(coarse, width, 1))
-        self.eighth = nn.Sequential(*([Gated(width) for _ in range(2 * blocks)] or [conv_relu(width, width)]))
+        merge: list[nn.Module] = [Gated(coarse) for _ in range(blocks)]
+        self.merge = nn.Sequential(*(merge or [conv_relu(coarse, coarse)]), Conv(coarse, width, 1))
+        last: list[nn.Module] = [Gated(width) for _ in range(2 * blocks)]
+        self.eighth = nn.Sequential(*(last or [conv_relu(width, width)]))
         self.conclude = Head(width, 3 * SCALES + 9, 1, gain=0.1)
 
     def forward(self, cues: Tensor, hints: Tensor, conditions: Tensor) -> Tensor:

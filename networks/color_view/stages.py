@@ -165,8 +165,10 @@ def judge(
     size, working = (rows.shape[0], columns.shape[0]), pitch.shape[0]
     own_left = torch.where(is_gray > 0.5, _mean(mono_left), _mean(color_left))
     mono_seen = passes.sample(mono_left, halve(offsets) / 2)
-    lefts = (on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_seen))
-    maps = denoise_maps(on_map(trust, working, size), *lefts, uses_mono)
+    color_map, mono_map = (
+        on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_seen)
+    )
+    maps = denoise_maps(on_map(trust, working, size), color_map, mono_map, uses_mono)
     kind = torch.where(is_gray > 0.5, kinds[:, 2:], kinds[:, :2])
     conditions = denoise_conditions(*_both(noises), Levels.unpack(levels), kind, own_left, uses_mono)
     look = torch.cat(Look(measured.ceiling, measured.gain, is_gray, uses_mono), 1)

@@ -73,7 +73,7 @@ class Atlas:
         top, left = (
             (dice.between(0, 1) * (side - crop).clamp_min(0)).long() for side, crop in zip(facts[2:4], (height, width))
         )
-        return Places(*facts, top, left)
+        return Places._make([*facts, top, left])
 
     def crops(self, places: Places, height: int, width: int) -> Tensor:
         """RGB (B, 3, H, W) in 0..1. Past its edges, an image is mirrored."""

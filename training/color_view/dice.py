@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +33,6 @@ class Dice:
     def mostly_small(self, limit: float, planes: int = 1) -> Tensor:
         return self.between(-1, 1, planes) ** 3 * limit
 
-    def field(self, cells: tuple[int, int], size: tuple[int, int], planes: int = 1) -> Tensor:
+    def field(self, cells: tuple[int, int], size: Sequence[int], planes: int = 1) -> Tensor:
         """Smooth noise of about unit deviation, with `cells` hills along the sides."""
         return F.interpolate(torch.randn(self.count, planes, *cells, device=self.device), size, mode="bicubic")

@@ -92,13 +92,13 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
         flow, confidence = steps[-1].flow, F.avg_pool2d(torch.sigmoid(steps[-1].trust), 2)
 
     mono = passes.warp_by_quads(shots.mono.plane, layout.offsets(flow), pitch, shots.color.plane)
-    *cells, means = passes.to_cells(shots.color.plane, mono * uses_mono, levels)
+    color_cells, mono_cells, means = passes.to_cells(shots.color.plane, mono * uses_mono, levels)
     trust = layout.turn(torch.sigmoid(steps[-1].trust))
     maps = denoise_maps(
         on_map(trust, pitch, shots.color.noise_left.shape[2:]), shots.color.noise_left, shots.mono.noise_left, uses_mono
     )
     told = denoise_conditions(color_noise, mono_noise, levels, shots.color.kind, left[0], uses_mono)
-    brief = Brief(*cells, means, maps, told, levels.pack(), shots.frame, shots.color.kind[:, 1:])
+    brief = Brief(color_cells, mono_cells, means, maps, told, levels.pack(), shots.frame, shots.color.kind[:, 1:])
     noises = Noise.unpack(measured[0]), Noise.unpack(measured[1])
     faults = network.inspector(steps[-1].features, steps[-1].trust)
     return Rendered(*denoise(network, brief), levels, noises, logits, steps, faults, brief)

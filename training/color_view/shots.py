@@ -44,8 +44,10 @@ def raw_shots(
 ) -> Shots:
     kind = color.new_zeros(len(color), 2, 1, 1)
     recordings = sensors.record_raw(mosaic(color / balance), sensor), sensors.record_raw(mono, mono_sensor)
+    color_camera, mono_camera = (_unaveraged(recording, kind) for recording in recordings)
     return Shots(
-        *(_unaveraged(recording, kind) for recording in recordings),
+        color_camera,
+        mono_camera,
         balance,
         torch.zeros_like(color),
         to_display(color.clamp_max(1)),

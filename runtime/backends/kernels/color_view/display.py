@@ -14,6 +14,7 @@ from duolens.runtime.backends.kernels.color_view.rows import (
     SCALE,
     ZERO,
     Array,
+    Float,
     enlarged_row,
     row_cache,
 )
@@ -108,7 +109,7 @@ def _keep_frame(pixels: Array, table: Array, keep: Array, light: Array, left: in
 
 
 @kernel
-def _grade(light: Array, matrix: Array, ceiling: float, gain: float) -> None:
+def _grade(light: Array, matrix: Array, ceiling: Float, gain: Float) -> None:
     """The ceiling, the colour matrix and the exposure, in place."""
     reds, greens, blues, inverse, terms = light[0], light[1], light[2], ONE / ceiling, matrix.copy()
     shoulder = np.float32(SHOULDER)
@@ -186,7 +187,8 @@ def _display(
 
 
 def display(workers: Workers, *arrays: Array) -> None:
-    display_rgb(workers, *arrays[:-1], NO_FRAME, NO_TABLE, arrays[-1])
+    *inputs, out = arrays
+    display_rgb(workers, *[*inputs, NO_FRAME, NO_TABLE, out])
 
 
 def display_rgb(

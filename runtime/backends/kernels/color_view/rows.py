@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from duolens.runtime.workers import kernel
 
 Array = np.ndarray
+Float: TypeAlias = Any  # a float32, which mypy cannot follow through `min` and `max`
 ZERO, QUARTER, HALF, ONE, TWO = (np.float32(value) for value in (0, 0.25, 0.5, 1, 2))
 # The places of `Levels`' fields in its vector.
 SCALE, KNEE, RED, GREEN, BLUE, MONO = range(6)

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import float32, types
 from numba.extending import intrinsic
 
-from duolens.runtime.backends.kernels.color_view.rows import Array
+from duolens.runtime.backends.kernels.color_view.rows import Array, Float
 from duolens.runtime.model.color_view import BILINEAR_SHARE
 from duolens.runtime.workers import kernel
 
@@ -76,7 +76,7 @@ def _weight(tap: int, fraction: float) -> float:
 
 
 @kernel
-def _near_an_edge(plane: Array, step: int, site: int, x: float, y: float) -> float:
+def _near_an_edge(plane: Array, step: int, site: int, x: Float, y: Float) -> Float:
     """One sample at a place among every `step`th pixel, counted from this `site` of a quad."""
     height, width = plane.shape[0] // step, plane.shape[1] // step
     x, y = min(max(x, np.float32(0)), np.float32(width - 1)), min(max(y, np.float32(0)), np.float32(height - 1))

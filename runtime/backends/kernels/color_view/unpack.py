@@ -16,7 +16,7 @@ WINDOW = 2 * HOT_REACH + 1
 @kernel
 def _even_run(places: Array, step: int) -> tuple[int, int]:
     """The stretch of `places`, after the left padding, in which each is `step` past the one before."""
-    start = np.argmin(places[: 2 * WINDOW])
+    start = int(np.argmin(places[: 2 * WINDOW]))
     end = start + 1
     while end < len(places) and places[end] == places[end - 1] + step:
         end += 1
