@@ -17,6 +17,7 @@ import numpy as np
 
 from duolens.runtime.backends import Backend, Slot, Weights, open_backend
 from duolens.runtime.errors import DuolensError, unknown
+from duolens.runtime.pixels.balance import Balance
 from duolens.runtime.pixels.formats import parse_format
 from duolens.runtime.pixels.frames import Frame, Result
 from duolens.runtime.pixels.parallax import side_from_parallax
@@ -27,7 +28,7 @@ from duolens.runtime.stream.gate import Verdict
 from duolens.runtime.stream.jobs import Job
 from duolens.runtime.stream.stream import Stream
 from duolens.runtime.views.color import ColorRunner
-from duolens.runtime.views.controls import Balance, Controls, Exposure, checked_balance, checked_exposure
+from duolens.runtime.views.controls import Controls, Exposure, checked_balance, checked_exposure
 from duolens.runtime.views.mono import MonoRunner
 from duolens.runtime.views.runner import Runner
 from duolens.runtime.workers import Workers

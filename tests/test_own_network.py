@@ -63,6 +63,7 @@ class Tiny(nn.Module):
         torch.manual_seed(0)
         self.glance, self.tint, self.changes = Glance(), Tint(), changes
         self.borrowed = find_weights("fast").load()
+        self.borrowed.color_view = None
 
     def graphs(self):
         views, cells = {"color": "1 3 height width", "mono": "1 1 height width"}, {"cells": "1 height width 6"}

@@ -76,7 +76,7 @@ def _as_rows(tensor: Tensor) -> Tensor:
 
 def _into_bases(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
     """Also adds the gradient to the covariances."""
-    if gradient.ndim == 1:
+    if gradient.ndim < 2:
         return gradient
     state["covariance0"].addmm_(gradient, gradient.T, beta=VARIANCE_MEMORY)
     state["covariance1"].addmm_(gradient.T, gradient, beta=VARIANCE_MEMORY)
@@ -84,7 +84,7 @@ def _into_bases(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
 
 
 def _out_of_bases(update: Tensor, state: dict[str, Tensor]) -> Tensor:
-    return update if update.ndim == 1 else state["basis0"] @ update @ state["basis1"].T
+    return update if update.ndim < 2 else state["basis0"] @ update @ state["basis1"].T
 
 
 def _refresh(state: dict[str, Tensor]) -> None:

@@ -8,11 +8,11 @@ from numbers import Real
 from typing import Any, Literal
 
 from duolens.runtime.errors import DuolensError
-from duolens.runtime.rig.rig import Gains, Rig
+from duolens.runtime.pixels.balance import Balance
+from duolens.runtime.rig.rig import Rig
 
 MOST_STOPS = 12
 Exposure = float | Literal["auto"]
-Balance = Gains | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
