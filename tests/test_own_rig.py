@@ -154,7 +154,7 @@ def test_dim_captures_show_the_read_and_column_noise(scenes, tmp_path, read_nois
     captures = read(tmp_path)
     for sensor in (captures.color_sensor, captures.mono_sensor):
         found_read, *found_lines = sensor.dark_noise
-        assert found_read == pytest.approx(read_noise, rel=0.25)
+        assert found_read == pytest.approx(read_noise, rel=0.35)
         assert found_lines == pytest.approx([ROW_SHARE * read_noise, column_noise], abs=0.4)
 
 

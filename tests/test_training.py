@@ -33,7 +33,10 @@ def figure(output):
 def test_every_network_of_every_model_trains(cli, train, shot, tmp_path, options):
     assert cli(*train("run", "--steps", 1, "--model", *options)).status == 0
     states = [torch.load(path) for path in (tmp_path / "run").glob("*.resume")]
-    assert len(states) == (5 if options[0] == "paper" else 7) and all(state["optimizer"]["state"] for state in states)
+    assert len(states) == (5 if options[0] == "paper" else 7)
+    for state in states:
+        moments = [moment for own in state["optimizer"]["state"].values() for moment in own.items()]
+        assert any(value.any() for name, value in moments if not name.startswith(("basis", "step")))
     assert duolens.fuse(shot.mono, shot.color, tmp_path / "run/model.safetensors").image.shape == shot.truth.shape
 
 
@@ -48,7 +51,7 @@ def test_the_colour_views_parts_train_together_and_resume(cli, train, tmp_path, 
     assert all(torch.equal(apart[name], together[name]) for name in apart)
     assert cli(*train("together", *options, 3)).status == 0
     states = [torch.load(path) for path in (tmp_path / "together").glob("*.resume")]
-    assert [state["optimizer"]["state"][0]["steps"] for state in states] == [3, 3]
+    assert [state["optimizer"]["param_groups"][0]["steps"] for state in states] == [3, 3]
 
 
 def test_a_checkpoint_without_a_colour_view_gets_the_shipped_one(cli, train, tmp_path):
@@ -103,7 +106,7 @@ def test_a_killed_run_resumes_within_its_minutes(cli, train, tmp_path):
     assert cli(*command).status == 0
     finished = torch.load(state)
     assert finished["position"]["seconds"] >= 6 > killed_at["position"]["seconds"] > 0
-    assert finished["optimizer"]["state"][0]["steps"] == finished["position"]["step"] > killed_at["position"]["step"]
+    assert finished["optimizer"]["param_groups"][0]["steps"] == finished["position"]["step"] > killed_at["position"]["step"]
 
 
 def test_two_processes_under_torchrun(cli, train, tmp_path):
@@ -133,4 +136,5 @@ def test_a_widened_model_starts_where_the_narrow_one_ended(shot, tmp_path):
     wide = Model(ARCHITECTURES["quality"])
     grow(wide, find_weights("fast").load())
     save_checkpoint(wide, tmp_path / "wide.safetensors")
-    assert psnr(duolens.fuse(shot.mono, shot.color, tmp_path / "wide.safetensors", gate=False).image, shot.truth) > 28
+    result = duolens.fuse(shot.mono, shot.color, tmp_path / "wide.safetensors", view="mono", gate=False)
+    assert psnr(result.image, shot.truth) > 28
