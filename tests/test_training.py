@@ -106,7 +106,8 @@ def test_a_killed_run_resumes_within_its_minutes(cli, train, tmp_path):
     assert cli(*command).status == 0
     finished = torch.load(state)
     assert finished["position"]["seconds"] >= 6 > killed_at["position"]["seconds"] > 0
-    assert finished["optimizer"]["param_groups"][0]["steps"] == finished["position"]["step"] > killed_at["position"]["step"]
+    optimizer_steps = finished["optimizer"]["param_groups"][0]["steps"]
+    assert optimizer_steps == finished["position"]["step"] > killed_at["position"]["step"]
 
 
 def test_two_processes_under_torchrun(cli, train, tmp_path):

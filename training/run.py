@@ -48,7 +48,7 @@ def train(
         raise DuolensError("only the model `paper` has a published recipe.")
     _check(schedule)
     _claim(folder, model)
-    figures = {}
+    figures: dict[str, float] = {}
     with _device() as device:
         tasks = Tasks(model.to(device).eval(), Corpus(photos, stereo, device), published=published)
         groups = stages(chosen, on_gpu=device.type == "cuda")
