@@ -112,7 +112,7 @@ class MemoryTask(StaticTask):
         blended = passes.blend(now, past, recalled.motion, pitch, recalled.terms, is_mosaic=is_mosaic)
         ghost = F.pixel_unshuffle(levels.encode(blended) - levels.encode(now), 2)
         ghost = (blur(ghost).square() + 0.15 * ghost.square()).mean(1, keepdim=True)
-        surviving = 0.25 * (0.07 * (sensor.electrons / 60) ** 0.3).clamp_max(0.5)
+        surviving = 0.25 * (0.05 * (sensor.electrons / 60) ** 0.3).clamp_max(0.5)
         errors = F.avg_pool2d(ghost, pitch) / surviving + recalled.noise_left**0.55
         picture = 0.5 * F.avg_pool2d(errors, 4).log().mean() + 0.5 * errors.mean((2, 3)).log().mean()
         return picture, flow_loss(recalled.motion[:, :2] * (2 * pitch), F.avg_pool2d(clip.offsets, 2 * pitch))
