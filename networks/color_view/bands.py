@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -21,6 +22,14 @@ def _cosines() -> Tensor:
     steps = torch.arange(CELL).float()
     waves = F.normalize(torch.cos((steps + 0.5) * steps[:, None] * (math.pi / CELL)), dim=1)
     return (waves[:, None, :, None] * waves[None, :, None, :]).flatten(0, 1)
+
+
+def _negated(planes: Tensor) -> Tensor:
+    """In a graph, a convolution: ONNX Runtime would leave its blocked layout to subtract, at a fifth of the time."""
+    if not torch.jit.is_tracing():
+        return -planes
+    count = int(planes.shape[1])
+    return F.conv2d(planes, torch.from_numpy(np.full((count, 1, 1, 1), -1, np.float32)), groups=count)
 
 
 class Filters(Conv):
@@ -61,7 +70,7 @@ class Bands(nn.Module):
     def split(self, color: Tensor, mono: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The colour camera's luma and chroma, and by how much the mono camera's luma differs."""
         luma, precision = self.luma(color), self.unmix.precision
-        return luma.to(precision), self.chroma(color).to(precision), (self.mono(mono) - luma).to(precision)
+        return luma.to(precision), self.chroma(color).to(precision), (self.mono(mono) + _negated(luma)).to(precision)
 
     def fuse(self, luma: Tensor, chroma: Tensor, correction: Tensor) -> tuple[Tensor, Tensor]:
         """A mosaic mixes fine luma into chroma, so better luma corrects chroma too."""

@@ -20,7 +20,7 @@ from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, doub
 LEAST_TRUST = 0.01
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
 SCALES = 3
-HINTS = 3 * SCALES + 6 + MAPS
+HINTS = 3 * SCALES + 6
 CONDITIONS = 16
 
 
@@ -30,6 +30,7 @@ class Pyramid(NamedTuple):
     colors: Tensor  # luma, R - G and B - G
     details: Tensor  # of the same, at each of SCALES
     hints: Tensor
+    maps: Tensor
     log_trust: Tensor
 
 
@@ -43,8 +44,8 @@ def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     luma, chroma, mono = soft.split([1, 2, 1], 1)
     luma = F.relu(luma) + 0.25
     tones = [chroma / luma, F.relu(mono).add(0.25).div(luma).log(), luma.log() - 1.5]
-    hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones, maps], 1)
-    return Pyramid(eighth[:, :3], details, hints, (maps[:, :1] + LEAST_TRUST).log())
+    hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones], 1)
+    return Pyramid(eighth[:, :3], details, hints, maps, (maps[:, :1] + LEAST_TRUST).log())
 
 
 class Denoised(NamedTuple):
@@ -75,7 +76,7 @@ class Context(nn.Module):
 
     def __init__(self, width: int, coarse: int, blocks: int) -> None:
         super().__init__()
-        self.read_hints = Conv(HINTS, width, 1, gain=0.5)
+        self.read_hints, self.read_maps = Conv(HINTS, width, 1, gain=0.5), Conv(MAPS, width, 1, gain=0.2)
         self.read_conditions = nn.Sequential(conv_relu(CONDITIONS, 32, 1), Conv(32, width, 1, gain=0.5))
         self.sixteenth = nn.Sequential(conv_relu(width, coarse, 2, 2), *(Gated(coarse) for _ in range(blocks)))
         self.coarsest = nn.Sequential(conv_relu(coarse, coarse, 2, 2), Conv(coarse, coarse, gain=0.5))
@@ -85,8 +86,10 @@ class Context(nn.Module):
         self.eighth = nn.Sequential(*(last or [conv_relu(width, width)]))
         self.conclude = Head(width, 3 * SCALES + 9, 1, gain=0.1)
 
-    def forward(self, cues: Tensor, hints: Tensor, conditions: Tensor) -> Tensor:
-        eighth = F.relu(self.read_hints(hints) + cues + self.read_conditions(conditions))
+    def forward(self, cues: Tensor, coarse: Pyramid, conditions: Tensor) -> Tensor:
+        eighth = F.relu(
+            self.read_maps(coarse.maps) + (self.read_hints(coarse.hints) + cues) + self.read_conditions(conditions)
+        )
         sixteenth = self.sixteenth(eighth)
         return self.eighth(eighth + double(self.merge(sixteenth + double(self.coarsest(sixteenth)))))
 
@@ -139,7 +142,7 @@ class LightDenoiser(nn.Module):
         luma, chroma, difference = self.bands.split(color, mono)
         dissent = difference * difference
         sizes = torch.tanh(self.read_energy(luma * luma) + self.read_dissent(dissent))
-        context = self.context(self.read_luma(luma) + self.read_chroma(chroma) + sizes, coarse.hints, conditions)
+        context = self.context(self.read_luma(luma) + self.read_chroma(chroma) + sizes, coarse, conditions)
         belief = self.belief(dissent, context, self.trust(coarse.log_trust))
         luma, chroma = self.bands.fuse(luma, chroma, belief * difference)
         luma, chroma = luma * self.luma_gate(luma * luma, context), chroma * self.chroma_gate(chroma * chroma, context)
@@ -167,7 +170,7 @@ class DeepDenoiser(nn.Module):
         luma, chroma, difference = self.bands.split(color, mono)
         sizes = torch.cat([luma.abs(), chroma.abs(), difference.abs()], 1)
         features = self.before(self.read_bands(torch.cat([luma, chroma], 1)) + self.read_sizes(sizes))
-        context = self.context(self.down(features), coarse.hints, conditions)
+        context = self.context(self.down(features), coarse, conditions)
         features = self.after(features + _enlarged(self.up(context)))
         belief = torch.sigmoid(self.belief(features) + double(self.trust(coarse.log_trust).to(features.dtype)))
         luma, chroma = self.bands.fuse(luma, chroma, belief * difference)

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import float32, types
 from numba.extending import intrinsic
 
-from duolens.runtime.backends.kernels.color_view.rows import Array, Float
+from duolens.runtime.backends.kernels.color_view.rows import ONE, ZERO, Array, Float
 from duolens.runtime.model.color_view import BILINEAR_SHARE
 from duolens.runtime.workers import kernel
 
@@ -71,37 +71,51 @@ _gray_quad, _mosaic_quad = _quad_sampler(1), _quad_sampler(2)
 
 
 @kernel
-def _weight(tap: int, fraction: float) -> float:
-    return ((WEIGHTS[0, tap] * fraction + WEIGHTS[1, tap]) * fraction + WEIGHTS[2, tap]) * fraction + WEIGHTS[3, tap]
+def _weights(fraction: Float) -> tuple[Float, Float, Float, Float]:
+    cube, square = fraction * fraction * fraction, fraction * fraction
+    first = WEIGHTS[0, 0] * cube + WEIGHTS[1, 0] * square + WEIGHTS[2, 0] * fraction
+    third = WEIGHTS[0, 2] * cube + WEIGHTS[1, 2] * square + WEIGHTS[2, 2] * fraction
+    fourth = WEIGHTS[0, 3] * cube + WEIGHTS[1, 3] * square
+    return first, ONE - first - third - fourth, third, fourth
 
 
 @kernel
-def _near_an_edge(plane: Array, step: int, site: int, x: Float, y: Float) -> Float:
-    """One sample at a place among every `step`th pixel, counted from this `site` of a quad."""
+def _taps(place: Float, length: int) -> tuple[tuple[int, int, int, int], tuple[Float, Float, Float, Float]]:
+    """The four indices around `place`, which is kept within `length`, and their weights."""
+    place = min(max(ZERO, place), np.float32(length - 1))
+    own = min(max(int(place), 0), length - 1)
+    return (max(own - 1, 0), own, min(own + 1, length - 1), min(own + 2, length - 1)), _weights(place - np.float32(own))
+
+
+@kernel
+def _sample_edges(plane: Array, step: int, places: Array, columns: Array, out: Array) -> None:
+    """The quads in these `columns`, whose taps would reach past an edge from their `places` (2, quads)."""
     height, width = plane.shape[0] // step, plane.shape[1] // step
-    x, y = min(max(x, np.float32(0)), np.float32(width - 1)), min(max(y, np.float32(0)), np.float32(height - 1))
-    left, top = int(x), int(y)
-    across, down = np.float32(x - left), np.float32(y - top)
-    value = np.float32(0)
-    for row in range(4):
-        line = step * min(max(top + row - 1, 0), height - 1) + site // 2
-        part = plane[line, step * left + site % 2]
-        if across:  # beyond a side, which is a whole band of the frame, it is zero
-            part = np.float32(0)
-            for tap in range(4):
-                part += _weight(tap, across) * plane[line, step * min(max(left + tap - 1, 0), width - 1) + site % 2]
-        value += _weight(row, down) * part
-    return value
+    for x in columns:
+        for lower in range(2):
+            rows, down = _taps(places[1, x] + np.float32(lower * (2 - step)), height)
+            for right in range(2):
+                sites, across = _taps(places[0, x] + np.float32(right * (2 - step)), width)
+                top, left, value = lower * (step - 1), right * (step - 1), ZERO
+                for tap in range(4):
+                    row = np.uint64(step * rows[tap] + top)
+                    if across[2]:
+                        for other in range(4):
+                            value += down[tap] * across[other] * plane[row, np.uint64(step * sites[other] + left)]
+                    else:  # beyond a side, which is a whole band of the frame
+                        value += down[tap] * plane[row, np.uint64(step * sites[1] + left)]
+                out[2 * lower + right, x] = value
 
 
 @kernel
 def sample_quads(plane: Array, is_mosaic: bool, y: int, offsets: Array, pitch: int, out: Array) -> None:
-    """The four sites (4, quads) of quad row `y`, each read from `plane` at its `offsets` (2, quads)."""
+    """The four sites (4, quads) of quad row `y`, each read from `plane` at its `offsets`, which it overwrites."""
     height, width = plane.shape
     step = 2 if is_mosaic else 1
     # Places count quads in a mosaic, and pixels in a gray plane.
     unit, reach = np.float32(2 // step), np.float32(2 * pitch // step)
     last_left, last_top = np.float32((width - LANES) // step + 2), np.float32((height - LANES) // step + 2)
+    at_edges, edge_count = np.empty(out.shape[1], np.uint32), 0
     for x in range(out.shape[1]):
         at_x, at_y = np.float32(x) * unit + offsets[0, x] * reach, np.float32(y) * unit + offsets[1, x] * reach
         if 1 <= at_x < last_left and 1 <= at_y < last_top:
@@ -116,9 +130,7 @@ def sample_quads(plane: Array, is_mosaic: bool, y: int, offsets: Array, pitch: i
             else:
                 values = _gray_quad(plane, corner, width, across, down)
             out[0, x], out[1, x], out[2, x], out[3, x] = values
-        elif is_mosaic:
-            for site in range(4):
-                out[site, x] = _near_an_edge(plane, 2, site, at_x, at_y)
         else:
-            for site in range(4):
-                out[site, x] = _near_an_edge(plane, 1, 0, at_x + np.float32(site % 2), at_y + np.float32(site // 2))
+            offsets[0, x], offsets[1, x], at_edges[edge_count] = at_x, at_y, x
+            edge_count += 1
+    _sample_edges(plane, step, offsets, at_edges[:edge_count], out)
