@@ -23,6 +23,8 @@ from duolens.runtime.pixels.exposure import GAIN_RATE, KEY, MOST_GAIN
 
 THUMBNAIL_RATIO = 4
 BALANCE_ROUNDS = 2
+BLOWN_SPREAD = 0.83  # across a real sensor, pixels saturate as low as this share of the highest
+COLORFUL = 0.3  # the spread of log chroma from which a scene may be far from gray on average
 
 
 class Sight(NamedTuple):
@@ -69,11 +71,13 @@ class Balancer(nn.Module):
         chroma, brightness = torch.cat([red - green, blue - green], 1), (red + 2 * green + blue) / 4
         cast = (means[:, ::2] / means[:, 1:2]).log().clamp(-3, 3)
         below_peak = brightness - brightness.amax((2, 3), keepdim=True)
+        # A scene with no differences of colour is taken to be gray, whatever else the network would believe.
+        doubt = (_mean(chroma.abs().mean(1, keepdim=True) * unclipped) / _mean(unclipped) / COLORFUL).clamp_max(1)
         for _ in range(BALANCE_ROUNDS):
             cues = [2 * chroma, brightness, below_peak, unclipped, cast.expand_as(chroma) + 0.5]
             logits, offsets = self.vote(torch.cat(cues, 1)).split([1, 2], 1)
             weights = (2 * logits).clamp(-10, 10).exp() * F.avg_pool2d(unclipped, 2)
-            step = _mean(weights * (F.avg_pool2d(chroma, 2) + offsets)) / _mean(weights)
+            step = _mean(weights * (F.avg_pool2d(chroma, 2) + doubt * offsets)) / _mean(weights)
             chroma, cast = chroma - step, cast + step
         red, blue = (-cast).exp().clamp(1 / MAX_GAIN, MAX_GAIN).split(1, 1)
         return torch.cat([red, torch.ones_like(red), blue], 1)
@@ -88,11 +92,17 @@ def _follow(earlier: Tensor, now: Tensor, rate: Tensor | float) -> Tensor:
     return earlier * ((now / earlier).log() * rate).exp()
 
 
-def _saturation(small: Tensor) -> tuple[Tensor, Tensor]:
-    """The frame's peak, and whether that is a blown highlight: the brightest thing, and equal in all colours."""
-    peak = small.amax((1, 2, 3), keepdim=True)
-    is_blown = _mean((small.amin(1, keepdim=True) > SATURATION_SPREAD * peak).float()) > LEAST_BLOWN
-    return peak, is_blown & (peak > LOWEST_SATURATION) & (peak < UNCLIPPED)
+def _saturation(small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The frame's peak, whether it has blown highlights, and the level that nearly all of those reach.
+
+    A blown highlight is the brightest thing, and about equal in all colours.
+    """
+    peak, least = small.amax((1, 2, 3), keepdim=True), small.amin(1, keepdim=True)
+    blown = (least > BLOWN_SPREAD * peak).float()
+    share = _mean(blown)
+    level = _mean(least * blown) / (share + 1e-9)
+    level = level - 1.5 * _mean((least - level).abs() * blown) / (share + 1e-9)
+    return peak, (share > LEAST_BLOWN) & (level > LOWEST_SATURATION) & (level < UNCLIPPED), level
 
 
 def _brightness(thumbnail: Tensor) -> Tensor:
@@ -107,16 +117,16 @@ def meter(
     thumbnail, one = F.avg_pool2d(small, THUMBNAIL_RATIO), torch.ones_like(settings.gain)
     # A stream's first sight counts in full, however many black frames came before it.
     had_light, had_color = _choose(settings.remembers, earlier.ever_seen, 0 * one).split(1, 1)
-    peak, is_blown = _saturation(small)
-    found = _choose(sight.has_color, balancer(thumbnail, torch.where(is_blown, peak, one)), one)
+    peak, is_blown, level = _saturation(small)
+    found = _choose(sight.has_color, balancer(thumbnail, torch.where(is_blown, level, one)), one)
     found = _choose(had_color, _follow(earlier.balance, found, BALANCE_RATE * sight.has_color), found)
     balance = _choose(settings.finds_balance, found, torch.cat([settings.red, settings.green, settings.blue], 1))
     balance = balance / balance.amin(1, keepdim=True).clamp_max(1)  # a gain under one would tint highlights
 
     # Only a cast turns a blown highlight magenta. A stream keeps the level until a frame exceeds it.
     is_tinted = is_blown & (balance[:, ::2].amin(1, keepdim=True) > LEAST_CAST * balance[:, 1:2])
-    still_holds = (had_color > 0.5) & (earlier.ceiling < 1) & (SATURATION_SPREAD * peak < earlier.ceiling)
-    ceiling = torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, peak, one))
+    still_holds = (had_color > 0.5) & (earlier.ceiling < 1) & (BLOWN_SPREAD * peak < earlier.ceiling)
+    ceiling = torch.where(still_holds, earlier.ceiling, torch.where(is_tinted, level, one))
     ceiling = _choose(settings.finds_ceiling, ceiling, one)
 
     in_color, in_gray = _brightness(thumbnail * balance), _brightness(F.avg_pool2d(mono, THUMBNAIL_RATIO))

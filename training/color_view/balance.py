@@ -13,8 +13,8 @@ from duolens.training.color_view.optics import to_light
 from duolens.training.loop import StaticTask
 
 CROP, SHRINK = (288, 384), 8
-BATCH = 12
-CASTS_PER_CROP = 4
+BATCH = 6
+CASTS_PER_CROP = 5
 VALIDATION_ROUNDS = 10
 
 
@@ -48,6 +48,8 @@ class BalanceTask(StaticTask):
             crops = atlas.crops(atlas.choose(dice, dice.chance(0.3), *CROP), *CROP)
             light = F.avg_pool2d(to_light(F.avg_pool2d(crops, 2)), SHRINK // 2).repeat(CASTS_PER_CROP, 1, 1, 1)
             dice = Dice(len(light), self._device)
+            # Published pictures are more vivid, and warmer, than a sensor's own colours.
+            light = torch.lerp(light.mean(1, keepdim=True), light, dice.sometimes(0.6, dice.between(0.1, 1), 1.0))
             # Things come in any colour, and some fill much of the frame.
             thing = dice.sometimes(0.4, (4 * dice.field((3, 4), (light.shape[2], light.shape[3])) - 2).clamp(0, 1))
             light = dice.sometimes(0.5, light.flip(3), light) * torch.lerp(
