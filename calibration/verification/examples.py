@@ -51,7 +51,7 @@ def record_examples(spec: Spec, backend: Callable[[], Backend], size: Size) -> d
 
     miniature: Any = SimpleNamespace(spec=spec.at_ratio(size.ratio))  # the backend brings the weights
     with watching(see):
-        for rig, mono, color, output_format in _shots(size):
+        for rig, mono, color, output_format in _shots(size, has_rgba=any(g.role == "rgba" for g in spec.graphs)):
             for view in spec.views:
                 with Pipeline(rig, miniature, lambda _: backend(), view=view, output_format=output_format) as pipeline:
                     # The usual picture costs the most, and the others may leave it nothing new to show.
@@ -67,7 +67,7 @@ def feed_of(graph: GraphSpec, run: Run, arrays: Mapping[str, np.ndarray]) -> Fee
     return {tensor: arrays[buffer].copy() for tensor, buffer in zip(graph.inputs, run.inputs)}
 
 
-def _shots(size: Size) -> Iterator[tuple[Rig, np.ndarray, np.ndarray, str]]:
+def _shots(size: Size, *, has_rgba: bool) -> Iterator[tuple[Rig, np.ndarray, np.ndarray, str]]:
     """Rigs with their frames and an output format. Between them they take every branch of the planners."""
     height, width, _ = size
     scene = _scene(height, width + DISPARITY)
@@ -79,7 +79,8 @@ def _shots(size: Size) -> Iterator[tuple[Rig, np.ndarray, np.ndarray, str]]:
     yield rig, cv2.cvtColor(left[1:, 1:], cv2.COLOR_RGB2GRAY), color, "BGR24"
     luma, chroma = cv2.cvtColor(right, cv2.COLOR_RGB2GRAY), cv2.resize(right, (width // 2, height // 2))[..., ::2]
     words = cv2.cvtColor(left, cv2.COLOR_RGB2GRAY).astype(np.uint16) * 4
-    yield Rig(width, height, "NV12", "Y10"), words, np.vstack([luma, chroma.reshape(-1, width)]), "RGBA32"
+    nv12 = np.vstack([luma, chroma.reshape(-1, width)])
+    yield Rig(width, height, "NV12", "Y10"), words, nv12, "RGBA32" if has_rgba else "RGB24"
 
 
 def _scene(height: int, width: int) -> np.ndarray:

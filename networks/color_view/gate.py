@@ -23,7 +23,7 @@ LEAST_SIGNAL = 0.08  # the mean over one sample's noise, under which averaging f
 # and far darker than the other camera's.
 FAINT, FAR_DARKER, FLAT, NOISY = 0.004, 0.03, 0.2, 1.5
 BLANK, SCENIC = 0.025, 0.3  # a colour frame's contrast, and the mono frame's that shows it to be fogged or blown
-BLOWN, MOSTLY = 0.95, 0.85
+BRIGHT, BLOWN, MOSTLY = 0.5, 0.95, 0.85
 
 
 def _contrast(small: Tensor, noise: Noise) -> Tensor:
@@ -39,7 +39,7 @@ def is_blind(contrast: Tensor, noise: Noise, other: Noise) -> Tensor:
 
 def is_blown(small: Tensor) -> Tensor:
     peak = small.amax((1, 2, 3), keepdim=True)
-    return (peak > 0.5) & ((small > BLOWN * peak).float().mean((1, 2, 3), keepdim=True) > MOSTLY)
+    return (peak > BRIGHT) & ((small > BLOWN * peak).float().mean((1, 2, 3), keepdim=True) > MOSTLY)
 
 
 def plain_faults(color_small: Tensor, mono_small: Tensor, color: Noise, mono: Noise) -> Tensor:
@@ -48,5 +48,7 @@ def plain_faults(color_small: Tensor, mono_small: Tensor, color: Noise, mono: No
     no_mono = is_blind(mono_contrast, mono, color)
     is_blank = (color_contrast < BLANK) & (mono_contrast > SCENIC) & ~no_mono
     no_color = is_blind(color_contrast, color, mono) | is_blank
-    flags = no_color & no_mono, no_color & ~no_mono, no_mono, is_blown(mono_small) & ~is_blown(color_small)
+    is_dazzled = (mono.mean > BRIGHT) & (mono_contrast < 2 * BLANK) & (color_contrast > SCENIC)
+    is_overexposed = is_dazzled | (is_blown(mono_small) & ~is_blown(color_small))
+    flags = no_color & no_mono, no_color & ~no_mono, no_mono, is_overexposed
     return torch.cat([flag.float() for flag in flags], 1)

@@ -37,7 +37,7 @@ def demo(
     shot.rig.save(output / "rig.yaml")
     write_image(picture, contact_sheet(panels))
     print(f"Scene: {CREDIT}; the sensors' noise at night is simulated.")
-    print(*(panel.caption for panel in panels), sep="\n")
+    print("RGB PSNR:", *(panel.caption for panel in panels), sep="\n  ")
     if not result.fused:
         print(f"The pair was not fused, because {result.reason}.")
     device = f"{pipeline.backend.name} ({pipeline.backend.device})"

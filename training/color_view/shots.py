@@ -68,7 +68,7 @@ def developed_shots(color: Tensor, mono: Tensor, dice: Dice) -> Shots:
     balance, sensor, mono_sensor = _draw_sensors(dice)
     brighter = dice.log_between(1, 6)  # an ISP's frames are seldom as dark as raw ones
     sensor, mono_sensor = (each._replace(electrons=each.electrons * brighter) for each in (sensor, mono_sensor))
-    is_clean, is_rgb = dice.chance(0.12), dice.chance(0.75)
+    is_clean, is_rgb = dice.chance(0.12), dice.chance(0.6)
     display = sensors.develop(color, balance, sensor, dice, is_clean)
     gray = to_light(sensors.develop(mono, balance, mono_sensor, dice, is_clean))
     kind = torch.cat([torch.ones_like(is_rgb), is_rgb], 1).float()

@@ -64,7 +64,7 @@ class ColorFusionTask(StaticTask):
     def _fresh_loss(self, layout: Layout) -> Tensor:
         dice = self._dice
         with torch.no_grad():
-            scene = draw_scene(self._atlas, dice, CROP, REACH)
+            scene = _with_deep_shadows(draw_scene(self._atlas, dice, CROP, REACH), dice)
             seen = mono_view(scene, dice, REACH)
             color = _with_flaws(scene.color, dice)
             shots = draw_shots(layout.turn(color).contiguous(), layout.turn(seen.light).contiguous())
@@ -103,6 +103,13 @@ class ColorFusionTask(StaticTask):
 def denoiser_loss(light: Tensor, doubt: Tensor, brief: Brief, truth: Tensor) -> Tensor:
     error = losses.display_error(light, truth)
     return losses.picture_loss(error) + 0.01 * losses.doubt_loss(doubt, error, Levels.unpack(brief.levels).scale)
+
+
+def _with_deep_shadows(scene: Scene, dice: Dice) -> Scene:
+    """Published pictures seldom hold true black, and a night is full of it."""
+    depth = dice.sometimes(0.12, dice.between(0.1, 0.6)) * scene.gray.mean((2, 3), keepdim=True)
+    color, gray, mono = (F.relu(light - depth) for light in scene[:3])
+    return Scene(color, gray, mono, scene.flow)
 
 
 def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
