@@ -113,9 +113,7 @@ class Spec:
         """The graphs that have this role, in the order in which they run."""
         if found := [graph for graph in self.graphs if graph.role == role]:
             return found
-        raise ModelError(
-            f"the model has no graph with the role {role!r}. If an earlier release made it, convert its checkpoint again."
-        )
+        raise ModelError(f"the model has no graph with the role {role!r}. If it is old, convert its checkpoint again.")
 
     def graph(self, role: str) -> GraphSpec:
         """The one graph that has this role."""
