@@ -29,7 +29,7 @@ DIM = 1 / 4  # of the colour frame's brightness: a mono frame under this has tha
 FLAT = 0.05  # the most that brightness spans around a flat cell
 CLIPPED = 0.9  # of white; a blown highlight is flat too, but no cover
 UNLIKE = 0.1  # a difference in brightness that two sound cameras do not show
-UNSEEN_WEIGHT = 0.5  # of a cell beyond the colour frame's edge, where a plain thing may well be unlike its neighbours
+UNSEEN_WEIGHT = 0.6  # of a cell beyond the colour frame's edge, where a plain thing may well be unlike its neighbours
 LEAST_COVERED = 0.04  # of the frame. A finger over a fifth gives about 0.1.
 
 MATCH_WINDOW = 9

@@ -35,7 +35,6 @@ class _Work:
 
     frames: Frames
     controls: Controls
-    share: np.ndarray | None = None
 
 
 class _Unpackers:
@@ -59,8 +58,11 @@ class _SteadyShare:
 
     def __init__(self) -> None:
         self._log_odds: float | None = None
+        self._controls: Controls | None = None
 
-    def follow(self, share: float) -> float:
+    def follow(self, share: float, controls: Controls) -> float:
+        if controls != self._controls:  # they change the tones, so the share starts afresh
+            self._log_odds, self._controls = None, controls
         if math.isnan(share):
             return share
         own = math.log(max(share, LEAST_SHARE) / max(1 - share, LEAST_SHARE))
@@ -104,10 +106,9 @@ class MonoRunner(Runner):
                 return self._judge(slot, "match", work.frames)
             own = self.empty("share")
             slot.run("find share", work.frames, {"share": own})
-            if work.share is None:  # a picture that is made again keeps its share
-                with job.in_turn("share"):
-                    work.share = np.full_like(own, steady_share.follow(float(own.flat[0])))
-            return self._judge(slot, "use share", {"share": work.share})
+            with job.in_turn("share"):
+                share = np.full_like(own, steady_share.follow(float(own.flat[0]), work.controls))
+            return self._judge(slot, "use share", {"share": share})
 
         def fuse(job: Job) -> Result:
             slot, work, image = slots[job.slot], job.frames, self.empty("image")
@@ -131,7 +132,7 @@ class MonoRunner(Runner):
             if not result.fused:
                 slots[job.slot].run("fallback", work.frames, {"image": result.image})
                 return result
-            verdict = match(job)
+            verdict = self._judge(slots[job.slot], "match", work.frames)
             slots[job.slot].run("fused", {}, {"image": result.image})
             return replace(result, score=verdict.score)
 
