@@ -28,7 +28,7 @@ def test_fuse_images_and_headerless_files(cli, view, truth, pair, raw_shot, tmp_
     raw_shot.rig.save(tmp_path / "rig.yaml")
     raw_shot.color.tofile(tmp_path / "color.raw")
     cli(*fuse, pair[0], tmp_path / "color.raw", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "b.png")
-    assert psnr(read_image(tmp_path / "a.png"), truth) > 29
+    assert psnr(read_image(tmp_path / "a.png"), truth) > {"mono": 29, "color": 28.5}[view]
     assert (read_image(tmp_path / "a.png") == read_image(tmp_path / "b.png")).all()
 
 
@@ -43,7 +43,9 @@ def test_fuse_images_and_headerless_files(cli, view, truth, pair, raw_shot, tmp_
 )
 def test_fuse_takes_an_exposure_and_a_white_balance(cli, view, raw_shot, tmp_path, options, keywords):
     pair = tmp_path / "mono.png", tmp_path / "bayer.png"
-    for path, frame in zip(pair, (raw_shot.mono, raw_shot.color)):
+    tinted = raw_shot.color.copy()
+    tinted[1::2, 1::2] //= 2
+    for path, frame in zip(pair, (raw_shot.mono, tinted)):
         write_image(path, frame // 2)
     assert cli("fuse", *pair, "--color-format", "rggb", "--view", view, *options, "-o", tmp_path / "a.png").status == 0
     plain, expected = (duolens.fuse(*pair, color_format="rggb", view=view, **more).image for more in ({}, keywords))

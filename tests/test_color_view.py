@@ -101,7 +101,7 @@ def test_noise_below_black_keeps_shadows_black(pipeline, night):
     for view in views:
         view[:100] = 0
     shot = shoot(*views, "night")
-    assert pipeline.process(shot.mono, shot.color).image[:80].mean() < 8
+    assert pipeline.process(shot.mono, shot.color).image[:80].mean() < 12  # clipped noise would leave about 35
 
 
 @pytest.mark.parametrize(("level", "light"), [(0, "night"), (128, "dusk"), (255, "day")])

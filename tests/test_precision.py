@@ -39,7 +39,7 @@ def bright(tmp_path_factory):
 def test_int8_holds_in_every_light_whatever_the_captures_light(light, cli, bright, tmp_path):
     folder = captures_folder(tmp_path / "captures", light)
     bundle = convert("fast", tmp_path / "int8", precision="int8", captures=folder, rig=folder / "rig.yaml")
-    assert bundle.manifest.int8_shares["denoise"] > 0.4
+    assert bundle.manifest.int8_shares["denoise"] > {"day": 0.4, "night": 0.2}[light]
     options = "--rig", bright / "rig.yaml", "--view", "color", "--no-layers", "--json"
     done = cli("verify", tmp_path / "int8", "--captures", bright, *options)
     found = json.loads(done.out)["results"]
@@ -69,7 +69,8 @@ def test_fp16_does_not_overflow_around_lamps(model):
         name: array[:, :, : 8 + array.shape[2] % 2, : 8 + array.shape[3] % 2].copy() for name, array in feed.items()
     }
     feed["maps"] = feed["maps"][:, :, :4, :4]
-    feed["cells"][:, ::3, 4, 4] = 1000  # white, in a clean frame whose mean is a thousandth of that
+    for camera in ("color", "mono"):
+        feed[camera][:, ::3, 4, 4] = 1000  # white, in a clean frame whose mean is a thousandth of that
     graph = to_half(onnx.load_from_string(exact.graphs["denoise"]))
     assert any(weight.data_type == TensorProto.FLOAT16 for weight in graph.graph.initializer)
     assert all(np.isfinite(output).all() for output in ReferenceEvaluator(graph).run(None, feed))

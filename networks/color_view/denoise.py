@@ -17,6 +17,7 @@ from duolens.networks.color_view.bands import Bands
 from duolens.networks.color_view.passes import PAINTED_PLANES, local_means
 from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, halve
 
+UNTRUSTED_LEAD = 0.3  # the most by which the log of the mono frame's brightness may lead, with no trust
 LEAST_TRUST = 0.01
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
 SCALES = 3
@@ -43,7 +44,9 @@ def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     details = torch.cat([fine[:, :3], middle[:, :3], softer[:, :3] - softest], 1)
     luma, chroma, mono = soft.split([1, 2, 1], 1)
     luma = F.relu(luma) + 0.25
-    tones = [chroma / luma, F.relu(mono).add(0.25).div(luma).log(), luma.log() - 1.5]
+    # Where it is not trusted, a far brighter mono frame shows another thing, and would lift a shadow.
+    brighter_by = F.relu(mono).add(0.25).div(luma).log().minimum(UNTRUSTED_LEAD + (1 - UNTRUSTED_LEAD) * maps[:, :1])
+    tones = [chroma / luma, brighter_by, luma.log() - 1.5]
     hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones], 1)
     return Pyramid(eighth[:, :3], details, hints, maps, (maps[:, :1] + LEAST_TRUST).log())
 

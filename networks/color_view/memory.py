@@ -33,7 +33,8 @@ def track(now: Tensor, past: Tensor) -> Tensor:
 
 
 def _step(pair: Tensor, offsets: Tensor) -> Tensor:
-    now, moved = pair[:, :1], sample(pair[:, 1:], offsets)
+    # A small frame's coarsest level is one pixel high or wide, which is too few to place a sample between.
+    now, moved = pair[:, :1], sample(F.pad(pair[:, 1:], (0, 1, 0, 1), mode="replicate"), offsets)
     padded = F.pad(now + moved, (1, 1, 1, 1), mode="replicate") / 4
     right, down = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
     error = now - moved

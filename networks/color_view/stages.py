@@ -21,6 +21,9 @@ from duolens.networks.graph import Outputs
 from duolens.networks.layers import halve, positions
 from duolens.runtime.model.color_view import Look, Settings
 
+ROOT_SHORTFALL = (
+    1.23  # by which the squared mean of roots falls short of the true squared error, on the training scenes
+)
 BEST_SCORE = 55.0  # dB; rounding to 8 bits leaves about this
 
 
@@ -200,5 +203,7 @@ def denoise(
 def score(doubt: Tensor, levels: Tensor, look: Tensor, checks: Tensor) -> Tensor:
     """The verdict: the chroma PSNR to expect, the mean trust, and the checks' logits."""
     chosen = Look(*look.split(1, 1))
-    squared = _mean(doubt.clamp_max(20).exp()) / Levels.unpack(levels).scale.square() * chosen.gain / chosen.ceiling
+    # The mean of the roots, since a few wild guesses would lead the mean of the squares.
+    expected = _mean((doubt.clamp_max(20) / 2).exp()).square() * ROOT_SHORTFALL
+    squared = expected / Levels.unpack(levels).scale.square() * chosen.gain / chosen.ceiling
     return torch.cat([(squared + 10 ** (-BEST_SCORE / 10)).log() * (-10 / math.log(10)), checks], 1).flatten(1)
