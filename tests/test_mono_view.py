@@ -54,7 +54,7 @@ def test_exposure_gives_back_the_light_before_any_bits_are_lost(shot, path):
 
 
 @pytest.mark.parametrize("color_format", ["RGB24", "SRGGB8", "NV12"])
-@given(stops=st.floats(-3, 2))
+@given(stops=st.floats(-3, 2, allow_subnormal=False))
 def test_exposure_scales_linear_light_and_white_stays_white(color_format, stops):
     color = np.full((64, 128, 3), 90, np.uint8)
     color[:, 64:] = 255
