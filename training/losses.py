@@ -1,4 +1,4 @@
-"""Losses and validation figures on images in 0..1."""
+"""Losses and validation figures that several tasks share. Images are in 0..1."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from duolens.networks.mono_view.matcher import BEHIND
 
 
 def squared_error(image: Tensor, truth: Tensor) -> Tensor:
@@ -26,3 +28,13 @@ def root_error(image: Tensor, truth: Tensor, border_weight: float = 1.0) -> Tens
 
 def mean_psnr(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
     return torch.cat([decibels(squared_error(image.clamp(0, 1), truth)) for image, truth in pairs]).mean().item()
+
+
+def match_loss(logits: Tensor, disparity: Tensor) -> Tensor:
+    """Cross entropy against the two candidates around `disparity` (B, H, W), where that is not NaN."""
+    last = logits.shape[3] - 1
+    index = last - BEHIND - disparity
+    known = (index >= 0) & (index < last)
+    index = torch.where(known, index, 0)[..., None]
+    before, after = F.log_softmax(logits, 3).gather(3, torch.cat([index, index + 1], 3).long()).split(1, 3)
+    return -(before.lerp(after, index.frac())[..., 0] * known).sum() / (known.sum() + 1)

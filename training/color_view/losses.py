@@ -10,7 +10,6 @@ from duolens.networks.color import to_ycbcr
 from duolens.networks.color_view.noise import Noise
 from duolens.networks.color_view.passes import enlarge, sample
 from duolens.networks.layers import blur, halve
-from duolens.networks.mono_view.matcher import BEHIND
 from duolens.training.color_view.optics import to_display
 from duolens.training.color_view.sensors import Recording
 
@@ -55,16 +54,6 @@ def noise_loss(noise: Noise, recording: Recording) -> Tensor:
     return likelihood + sum(
         F.smooth_l1_loss(log, (power / powers[0]).log() / 2, beta=0.2) for log, power in zip(found, powers[1:])
     )
-
-
-def match_loss(logits: Tensor, disparity: Tensor) -> Tensor:
-    """Cross entropy against the two candidates around `disparity` (B, H, W), where that is not NaN."""
-    last = logits.shape[3] - 1
-    index = last - BEHIND - disparity
-    known = (index >= 0) & (index < last)
-    index = torch.where(known, index, 0)[..., None]
-    before, after = F.log_softmax(logits, 3).gather(3, torch.cat([index, index + 1], 3).long()).split(1, 3)
-    return -(before.lerp(after, index.frac())[..., 0] * known).sum() / (known.sum() + 1)
 
 
 def flow_loss(flow: Tensor, truth: Tensor) -> Tensor:

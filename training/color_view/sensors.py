@@ -14,6 +14,7 @@ from duolens.networks.layers import halve, mosaic, positions, smooth
 from duolens.runtime.model.color_view import HOT_REACH
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.optics import defocus, to_display, to_light
+from duolens.training.draws import quantize
 
 BLOCK = 8  # of JPEG
 
@@ -93,10 +94,6 @@ def _compress(display: Tensor, step: Tensor) -> Tensor:
     return (basis.T @ rounded @ basis).transpose(3, 4).reshape(display.shape)
 
 
-def _bytes(display: Tensor) -> Tensor:
-    return (display * 255).round().clamp(0, 255) / 255
-
-
 def develop(light: Tensor, balance: Tensor, sensor: Sensor, dice: Dice, is_clean: Tensor) -> Tensor:
     """The 8-bit sRGB frame, gray or RGB, that an ISP or a video file would give."""
     light = light.clamp_max(1)
@@ -111,7 +108,7 @@ def develop(light: Tensor, balance: Tensor, sensor: Sensor, dice: Dice, is_clean
     luma = display.mean(1, keepdim=True)
     is_video, step = dice.chance(0.25) & ~is_clean, dice.log_between(1, 8) / 255
     chroma = F.interpolate(_compress(halve(display - luma), step), scale_factor=2.0)
-    return _bytes(torch.where(is_video, _compress(luma, step) + chroma, display))
+    return quantize(torch.where(is_video, _compress(luma, step) + chroma, display))
 
 
 def record_developed(display: Tensor, light: Tensor, is_rgb: Tensor) -> Recording:

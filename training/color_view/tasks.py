@@ -24,7 +24,7 @@ from duolens.training.color_view.shots import Shots, draw_shots, raw_shots
 from duolens.training.data import Corpus, at_least
 from duolens.training.draws import pick
 from duolens.training.loop import StaticTask
-from duolens.training.losses import decibels, squared_error
+from duolens.training.losses import decibels, match_loss, squared_error
 
 CROP, REACH = (192, 384), 96
 GPU_BATCH, CPU_BATCH = 20, 4
@@ -132,7 +132,7 @@ def _alignment_loss(rendered: Rendered, scene: Scene, seen: MonoView, pitch: int
     truth = torch.where(seen.is_unmatched, torch.nan, scene.flow)
     at_working = F.avg_pool2d(truth[:, :, pitch - 1 :, pitch - 1 :], 2, ratio)
     at_half = F.avg_pool2d(truth[:, :1, ratio - 1 :, ratio - 1 :], 2, 2 * ratio)
-    total = 0.1 * losses.match_loss(rendered.logits, at_half.flip(3)[:, 0] / (2 * ratio))
+    total = 0.1 * match_loss(rendered.logits, at_half.flip(3)[:, 0] / (2 * ratio))
     can_match = ~seen.is_unmatched
     for refined in rendered.refined:
         squared, agreement = losses.mismatch(scene.gray, seen.light.clamp_max(1), refined.flow, pitch)

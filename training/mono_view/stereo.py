@@ -11,14 +11,13 @@ from torch.nn import functional as F
 from duolens.calibration.evaluation.simulate import COLOR_NOISE
 from duolens.networks.color import to_ycbcr
 from duolens.networks.mono_view.fusion import Fusion
-from duolens.networks.mono_view.matcher import BEHIND
 from duolens.networks.mono_view.paint import Paint
 from duolens.networks.resample import shrink
 from duolens.runtime.model.spec import Sizing
 from duolens.training.data import Corpus
 from duolens.training.draws import chance, pick
 from duolens.training.loop import Task
-from duolens.training.losses import mean_psnr, squared_error
+from duolens.training.losses import match_loss, mean_psnr, squared_error
 from duolens.training.mono_view.cameras import (
     SEARCH_RANGE,
     Shots,
@@ -82,7 +81,7 @@ class FusionTask(Task):
             + _mean_log(F.avg_pool2d(error, 16 * ratio))
             + 0.05 * _mean_log(coarse_error)
             + 0.2 * _mean_log(fetch_error)
-            + 0.15 * _match_loss(fused.match.logits, disparity)
+            + 0.15 * match_loss(fused.match.logits, disparity)
         )
 
     def validate(self) -> float:
@@ -98,15 +97,3 @@ class FusionTask(Task):
 
 def _mean_log(squared: Tensor) -> Tensor:
     return (squared + ERROR_FLOOR).log().mean()
-
-
-def _match_loss(logits: Tensor, disparity: Tensor) -> Tensor:
-    """Cross entropy against the two candidates around the true disparity, where that is known."""
-    last = logits.shape[3] - 1
-    index = last - BEHIND - disparity
-    known = (index >= 0) & (index < last)
-    index = torch.where(known, index, 0)[..., None]
-    around = torch.cat([index, index + 1], 3).long()
-    before, after = F.log_softmax(logits, 3).gather(3, around).split(1, 3)
-    likelihood = before.lerp(after, index.frac())
-    return -(likelihood[..., 0] * known).sum() / (known.sum() + 1)
