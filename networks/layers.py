@@ -82,6 +82,15 @@ def double(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2.0, mode="nearest")
 
 
+def double_smoothly(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2.0, mode="bilinear")
+
+
+def overall(x: Tensor) -> Tensor:
+    """The mean of each plane, as (B, C, 1, 1)."""
+    return x.mean((2, 3), keepdim=True)
+
+
 def smooth(x: Tensor, edges: str = "replicate") -> Tensor:
     """A 3×3 tent filter."""
     x = F.pad(x, (1, 1, 1, 1), mode=edges)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, halve
+from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, double_smoothly, halve
 from duolens.networks.mono_view.matcher import Matcher
 
 GRADIENT_FLOOR = 0.01  # a variance in the curve, under which a gradient is taken for noise
@@ -20,10 +20,6 @@ LONGEST_STEP = 2.0  # in compared pixels; a Lucas-Kanade step means nothing beyo
 WINDOWS = 3
 FAULTS = ("unmatched", "blurred")
 CONDITIONS = 4
-
-
-def _enlarged(planes: Tensor) -> Tensor:
-    return F.interpolate(planes, scale_factor=2.0, mode="bilinear")
 
 
 def _squashed(x: Tensor) -> Tensor:
@@ -43,7 +39,7 @@ class Search(nn.Module):
         luma = (color[:, :1] + color[:, 2:]) * 0.25 + color[:, 1:2] * 0.5
         # The matcher takes its first view for the left one, so it sees both in a mirror.
         match = self.matcher(luma.flip(3), mono.flip(3), reach // 2)
-        disparity = _enlarged(match.disparity.flip(3) * 2)
+        disparity = double_smoothly(match.disparity.flip(3) * 2)
         return torch.cat([disparity, torch.zeros_like(disparity)], 1), match.confidence.flip(3), match.logits
 
 
@@ -111,7 +107,7 @@ class Refiner(nn.Module):
 def _spread(flow: Tensor, weight: Tensor, shares: Tensor) -> Tensor:
     """`flow` drawn toward its weighted means over a near and a far neighbourhood."""
     near = blur(torch.cat([flow * weight, weight], 1))
-    far = _enlarged(blur(blur(halve(near))))
+    far = double_smoothly(blur(blur(halve(near))))
     for sums, share in zip((near, far), shares.split(2, 1)):
         flow = flow + share * (sums[:, :2] / sums[:, 2:] - flow)
     return flow
@@ -119,7 +115,7 @@ def _spread(flow: Tensor, weight: Tensor, shares: Tensor) -> Tensor:
 
 def _snap(flow: Tensor, to_nearer: Tensor, to_farther: Tensor) -> Tensor:
     """`flow` at twice the size. At an outline a pixel joins the nearer or the farther surface, not one between."""
-    disparity, across = _enlarged(flow).split(1, 1)
+    disparity, across = double_smoothly(flow).split(1, 1)
     nearest, negated_farthest = double(F.max_pool2d(torch.cat([flow[:, :1], -flow[:, :1]], 1), 3, 1, 1)).split(1, 1)
     disparity = disparity + torch.sigmoid(to_nearer - 3) * (nearest - disparity)
     disparity = disparity - torch.sigmoid(to_farther - 3) * (negated_farthest + disparity)

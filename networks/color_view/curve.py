@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.noise import Noise
 
 MOST_ELECTRONS = 1000  # at the frame's level. A cleaner frame gets no steeper curve, which bounds the networks' range.
 LEAST_KNEE = 0.03  # of the frame's level: about where a display's curve turns straight

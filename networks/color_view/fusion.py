@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.denoise import DeepDenoiser, LightDenoiser
-from duolens.networks.color_view.noise import Noise, NoiseMeter
+from duolens.networks.color_view.picture.denoise import DeepDenoiser, LightDenoiser
+from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter
 from duolens.runtime.model.color_view import MAP_RATIO
 
 Count = Annotated[int, Field(ge=1, le=128)]  # bounded, because a checkpoint's metadata is not trusted

@@ -7,14 +7,16 @@ from typing import Any
 
 from torch import nn
 
-from duolens.networks.color_view import display, samples, stages
-from duolens.networks.color_view.bands import CELL_PLANES
-from duolens.networks.color_view.denoise import CONDITIONS, MAPS
+from duolens.networks.color_view import stages
 from duolens.networks.color_view.fusion import ColorFusion
-from duolens.networks.color_view.gate import REASONS
 from duolens.networks.color_view.memory import Memory
-from duolens.networks.color_view.meter import Balancer
 from duolens.networks.color_view.passes import COARSE_PLANES, PAINTED_PLANES
+from duolens.networks.color_view.picture import display
+from duolens.networks.color_view.picture.bands import CELL_PLANES
+from duolens.networks.color_view.picture.denoise import CONDITIONS, MAPS
+from duolens.networks.color_view.sensing import samples
+from duolens.networks.color_view.sensing.gate import REASONS
+from duolens.networks.color_view.sensing.meter import Balancer
 from duolens.networks.graph import RGB_FRAME, Graph, working
 from duolens.runtime.model.color_view import Coding, Look, Settings
 
@@ -114,7 +116,7 @@ def _memory_graphs(memory: Memory) -> list[Graph]:
     graph = _stage("remember")
     pair = {"now": SMALL, "past": SMALL}
     recalled = {**pair, "left": _halved(1), "offsets": _halved(2), "sums": _halved(8), "noise": NOISE, "pitch": PITCH}
-    blended = {"now": PLANE, "past": PLANE, "motion": working(3), "terms": _vector(3), "pitch": PITCH}
+    moved, parts = {"motion": working(3), "terms": _vector(3), "pitch": PITCH}, {"luma": PLANE, "colors": PLANE}
     return [
         graph(
             "track", stages.track, {**pair, "noise": NOISE}, {"offsets": _halved(2), "levels": LEVELS}, **SMALL_GRAPH
@@ -127,8 +129,8 @@ def _memory_graphs(memory: Memory) -> list[Graph]:
             memory,
             **SMALL_GRAPH,
         ),
-        graph("blend_mosaic", stages.blend_mosaic, blended, {"plane": PLANE}),
-        graph("blend_plane", stages.blend_plane, blended, {"plane": PLANE}),
+        graph("blend_mosaic", stages.blend_mosaic, {"now": PLANE, **parts, **moved}, {"plane": PLANE, **parts}),
+        graph("blend_plane", stages.blend_plane, {"now": PLANE, "past": PLANE, **moved}, {"plane": PLANE}),
     ]
 
 

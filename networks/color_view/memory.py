@@ -6,46 +6,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from duolens.networks.color_view.align import Refiner
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.fusion import align_conditions, working_view
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.motion import track
 from duolens.networks.color_view.passes import sample
-from duolens.networks.layers import blur, halve
+from duolens.networks.color_view.sensing.noise import Noise
+from duolens.networks.layers import halve
 
-PYRAMID_LEVELS = 4
-GLOBAL_PULL = 0.1  # how strongly the whole frame's motion draws that of a place with average texture
 LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
-
-
-def track(now: Tensor, past: Tensor) -> Tensor:
-    """The offsets (B, 2, h, w) at which `past` shows what `now` does, by Lucas-Kanade steps from coarse to fine."""
-    pyramid = [torch.cat([now, past], 1)]
-    while len(pyramid) < PYRAMID_LEVELS:
-        pyramid.append(halve(pyramid[-1]))
-    offsets = _step(pyramid[-1], torch.zeros_like(pyramid[-1]))
-    for pair in pyramid[-2::-1]:
-        offsets = _step(pair, F.interpolate(2 * offsets, scale_factor=2.0, mode="bilinear"))
-    return offsets
-
-
-def _step(pair: Tensor, offsets: Tensor) -> Tensor:
-    # A small frame's coarsest level is one pixel high or wide, which is too few to place a sample between.
-    now, moved = pair[:, :1], sample(F.pad(pair[:, 1:], (0, 1, 0, 1), mode="replicate"), offsets)
-    padded = F.pad(now + moved, (1, 1, 1, 1), mode="replicate") / 4
-    right, down = padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2], padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]
-    error = now - moved
-    # The mean takes in the one plane too: over rows and columns alone, TensorRT-RTX's compiler fails here.
-    error = error - error.mean((1, 2, 3), keepdim=True) + right * offsets[:, :1] + down * offsets[:, 1:]
-    sums = blur(blur(torch.cat([right * right, right * down, down * down, right * error, down * error], 1)))
-    xx, xy, yy, along_x, along_y = (sums + GLOBAL_PULL * sums.mean((2, 3), keepdim=True)).split(1, 1)
-    damping = 0.01 * (xx + yy) + 1e-7  # along a straight edge, or on nothing, the offset stays
-    xx, yy = xx + damping, yy + damping
-    along_x, along_y = along_x + damping * offsets[:, :1], along_y + damping * offsets[:, 1:]
-    return torch.cat([yy * along_x - xy * along_y, xx * along_y - xy * along_x], 1) / (xx * yy - xy * xy)
 
 
 def own_levels(noise: Noise) -> Levels:

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.layers import halve, positions
-from duolens.runtime.model.color_view import BILINEAR_SHARE, CELL, CERTAIN_CHANGE, LIKELY_CHANGE, SOFT_BLACK
+from duolens.networks.layers import double, halve, positions
+from duolens.runtime.model.color_view import BILINEAR_SHARE, CELL, CERTAIN_CHANGE, LIKELY_CHANGE, LUMA_TAPS, SOFT_BLACK
 
 
 class Painted(NamedTuple):
@@ -138,21 +138,43 @@ def from_cells(painted: Tensor, coarse: Tensor, means: Tensor, levels: Levels) -
     return levels.decode((values + (values.square() + SOFT_BLACK).sqrt()) / 2), keep
 
 
-def blend(now: Tensor, past: Tensor, motion: Tensor, pitch: int, terms: Tensor, *, is_mosaic: bool) -> Tensor:
+def blend_plane(now: Tensor, past: Tensor, motion: Tensor, pitch: int, terms: Tensor) -> Tensor:
     """`now`, averaged with `past`. `motion` holds the offsets and then the weight of the past.
 
-    `terms` are the gain of the past and the camera's shot and read noise. Whatever the weight, 2×2 pixels that have
-    changed far more than noise would change them are taken from `now`: they may be a lamp that blinks.
+    `terms` are the gain of the past and the camera's shot and read noise.
     """
-    gain, shot, read = terms.split(1, 1)
-    present = F.pixel_unshuffle(now, 2)
-    offsets, weight = motion.split([2, 1], 1)
-    if is_mosaic:
-        earlier = sample_sharply(F.pixel_unshuffle(past, 2), enlarge(offsets * pitch, pitch, present))
-    else:
-        earlier = F.pixel_unshuffle(warp_by_quads(past, offsets, pitch, now), 2)
-    change = earlier * gain - present
-    variance = shot * F.relu((present + change / 2).mean(1, keepdim=True)) + read
-    surprise = change.square().mean(1, keepdim=True) / variance
+    earlier = warp_by_quads(past, motion[:, :2], pitch, now) * terms[:, :1]
+    return torch.lerp(now, earlier, _weight_of_past(now, earlier, motion, pitch, terms))
+
+
+def blend_mosaic(
+    now: Tensor, luma: Tensor, colors: Tensor, motion: Tensor, pitch: int, terms: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`blend_plane` for a mosaic whose past is `luma` + `colors`. Returns the average, and the same two parts of it.
+
+    Each colour's sites are too sparse for fine detail, so moving them among their own kind garbles it, and more with
+    every frame. The luma carries that detail at full size, and leaves the colours smooth.
+    """
+    offsets, gain, sites = motion[:, :2], terms[:, :1], F.pixel_unshuffle(colors, 2)
+    moved_luma = warp_by_quads(luma, offsets, pitch, now) * gain
+    earlier = moved_luma + F.pixel_shuffle(sample_sharply(sites, enlarge(offsets * pitch, pitch, sites)), 2) * gain
+    weight = _weight_of_past(now, earlier, motion, pitch, terms)
+    average, average_luma = torch.lerp(now, earlier, weight), torch.lerp(mosaic_luma(now), moved_luma, weight)
+    return average, average_luma, average - average_luma
+
+
+def mosaic_luma(plane: Tensor) -> Tensor:
+    """A mosaic without its pattern, and with as much of its detail as a small filter can keep."""
+    centre, near, far = LUMA_TAPS
+    x = F.pad(plane, (2, 2, 2, 2), mode="reflect")
+    x = centre * x[:, :, 2:-2] + near * (x[:, :, 1:-3] + x[:, :, 3:-1]) + far * (x[:, :, :-4] + x[:, :, 4:])
+    return centre * x[..., 2:-2] + near * (x[..., 1:-3] + x[..., 3:-1]) + far * (x[..., :-4] + x[..., 4:])
+
+
+def _weight_of_past(now: Tensor, earlier: Tensor, motion: Tensor, pitch: int, terms: Tensor) -> Tensor:
+    """None for 2×2 pixels that have changed far more than noise would change them: they may be a lamp that blinks."""
+    _, shot, read = terms.split(1, 1)
+    variance = shot * F.relu(halve(now + earlier) / 2) + read
+    surprise = halve((earlier - now).square()) / variance
     calm = ((CERTAIN_CHANGE - surprise) / (CERTAIN_CHANGE - LIKELY_CHANGE)).clamp(0, 1)
-    return F.pixel_shuffle(present + change * (calm * enlarge(weight, pitch, present)), 2)
+    return double(calm * enlarge(motion[:, 2:], pitch, calm))

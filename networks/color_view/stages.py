@@ -11,14 +11,14 @@ from torch.nn import functional as F
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.denoise import pyramid
 from duolens.networks.color_view.fusion import align_conditions, denoise_conditions, denoise_maps, on_map, working_view
-from duolens.networks.color_view.gate import plain_faults
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
-from duolens.networks.color_view.meter import Balancer, Metered, Sight, meter
-from duolens.networks.color_view.noise import Noise, NoiseMeter, sample_patches
+from duolens.networks.color_view.picture.denoise import pyramid
+from duolens.networks.color_view.sensing.gate import plain_faults
+from duolens.networks.color_view.sensing.meter import Balancer, Metered, Sight, meter
+from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter, sample_patches
 from duolens.networks.graph import Outputs
-from duolens.networks.layers import halve, positions
+from duolens.networks.layers import halve, overall, positions
 from duolens.runtime.model.color_view import Look, Settings
 
 ROOT_SHORTFALL = (
@@ -30,10 +30,6 @@ BEST_SCORE = 55.0  # dB; rounding to 8 bits leaves about this
 def _pitches(pitch: Tensor) -> Tensor:
     """The pitch as a value. It comes as the length of a vector of zeros."""
     return (pitch + 1).sum().reshape(1, 1, 1, 1)
-
-
-def _mean(planes: Tensor) -> Tensor:
-    return planes.mean((2, 3), keepdim=True)
 
 
 def measure_noise(network: NoiseMeter, plane: Tensor, kind: Tensor) -> Tensor:
@@ -71,12 +67,12 @@ def recall(
     return tuple(network(halve(now), halve(past), left, offsets, sums, Noise.unpack(noise), _pitches(pitch)))
 
 
-def blend_mosaic(now: Tensor, past: Tensor, motion: Tensor, terms: Tensor, pitch: Tensor) -> Tensor:
-    return passes.blend(now, past, motion, pitch.shape[0], terms, is_mosaic=True)
+def blend_mosaic(now: Tensor, luma: Tensor, colors: Tensor, motion: Tensor, terms: Tensor, pitch: Tensor) -> Outputs:
+    return passes.blend_mosaic(now, luma, colors, motion, pitch.shape[0], terms)
 
 
 def blend_plane(now: Tensor, past: Tensor, motion: Tensor, terms: Tensor, pitch: Tensor) -> Tensor:
-    return passes.blend(now, past, motion, pitch.shape[0], terms, is_mosaic=False)
+    return passes.blend_plane(now, past, motion, pitch.shape[0], terms)
 
 
 def meter_frames(
@@ -98,8 +94,8 @@ def meter_frames(
     sight = Sight(has_light, has_light - faults[:, 1:2])
     metered = meter(balancer, color_small, mono_small, sight, Settings(*settings.split(1, 1)), Metered.unpack(earlier))
 
-    mono = mono.scaled(_mean(mono_left))
-    color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(_mean(color_left)).pack()))
+    mono = mono.scaled(overall(mono_left))
+    color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(overall(color_left)).pack()))
     levels = Levels.fit(color, mono, torch.where(is_gray, torch.ones_like(metered.balance), metered.balance))
     color_view = working_view(color_small, levels.balance / levels.quad_gain, color.level)
     mono_view = working_view(mono_small, torch.ones_like(mono.level), mono.level)
@@ -166,7 +162,7 @@ def judge(
     is_gray, uses_mono = faults[:, 1:2], (checks.amax(1, keepdim=True) <= 0).float() * (1 - chosen.refuses_mono)
 
     size, working = (rows.shape[0], columns.shape[0]), pitch.shape[0]
-    own_left = torch.where(is_gray > 0.5, _mean(mono_left), _mean(color_left))
+    own_left = torch.where(is_gray > 0.5, overall(mono_left), overall(color_left))
     mono_seen = passes.sample(mono_left, halve(offsets) / 2)
     color_map, mono_map = (
         on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_seen)
@@ -181,7 +177,7 @@ def judge(
         maps,
         conditions,
         look,
-        torch.cat([_mean(trust), checks], 1),
+        torch.cat([overall(trust), checks], 1),
         shown,
     )
 
@@ -204,6 +200,6 @@ def score(doubt: Tensor, levels: Tensor, look: Tensor, checks: Tensor) -> Tensor
     """The verdict: the chroma PSNR to expect, the mean trust, and the checks' logits."""
     chosen = Look(*look.split(1, 1))
     # The mean of the roots, since a few wild guesses would lead the mean of the squares.
-    expected = _mean((doubt.clamp_max(20) / 2).exp()).square() * ROOT_SHORTFALL
+    expected = overall((doubt.clamp_max(20) / 2).exp()).square() * ROOT_SHORTFALL
     squared = expected / Levels.unpack(levels).scale.square() * chosen.gain / chosen.ceiling
     return torch.cat([(squared + 10 ** (-BEST_SCORE / 10)).log() * (-10 / math.log(10)), checks], 1).flatten(1)

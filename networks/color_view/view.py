@@ -5,10 +5,10 @@ from __future__ import annotations
 from torch import nn
 
 from duolens.networks.color_view.fusion import ColorArchitecture, ColorFusion
-from duolens.networks.color_view.gate import REASONS
 from duolens.networks.color_view.graphs import color_view_graphs
 from duolens.networks.color_view.memory import Memory
-from duolens.networks.color_view.meter import Balancer
+from duolens.networks.color_view.sensing.gate import REASONS
+from duolens.networks.color_view.sensing.meter import Balancer
 from duolens.networks.graph import Graph
 from duolens.runtime.model.color_view import WORKING_MULTIPLE
 from duolens.runtime.model.spec import ColorView, Sizing

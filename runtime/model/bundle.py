@@ -19,7 +19,7 @@ from duolens.runtime.model.graph_spec import Shape
 from duolens.runtime.model.migration import migrate
 from duolens.runtime.model.spec import Spec
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 2**31
 MANIFEST = "manifest.json"
 Precision = Literal["fp32", "fp16", "int8"]

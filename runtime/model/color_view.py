@@ -17,6 +17,7 @@ RGB_TABLE_STEPS = 4  # to each 8-bit step, in the table that turns an RGB frame'
 
 # Bicubic sampling lifts the middle frequencies, which builds up over a stream. This share of bilinear levels them.
 BILINEAR_SHARE = 0.15
+LUMA_TAPS = (10 / 16, 4 / 16, -1 / 16)  # from the middle outward; the filter that takes the pattern out of a mosaic
 # Squared changes, over the variance of one frame's noise, at which the past begins to lose its weight and has lost it.
 LIKELY_CHANGE, CERTAIN_CHANGE = 7.0, 12.0
 # The denoiser's values bend toward black within about the root of this, as the likeliest light does in noise.

@@ -85,7 +85,8 @@ class ColorRunner(Runner):
                 work.has_wrong_side = watch.is_wrong
                 if job.previous_slot is not None:
                     slot.follow(slots[job.previous_slot])
-                slot.run("remember" if temporal and work.follows else "see", self._inputs(work), {})
+                with_past = "remember" if work.follows else "begin"
+                slot.run(with_past if temporal else "see", self._inputs(work), {})
             slot.run("finish", {}, outputs)
             with job.in_turn("gate"):
                 self._check_side(slot, work, outputs, watch)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from duolens.networks.color_view.meter import Balancer
+from duolens.networks.color_view.sensing.meter import Balancer
 from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.optics import to_light

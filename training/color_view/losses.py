@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color import to_ycbcr
-from duolens.networks.color_view.noise import Noise
 from duolens.networks.color_view.passes import enlarge, sample
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.networks.layers import blur, halve
 from duolens.training.color_view.optics import to_display
 from duolens.training.color_view.sensors import Recording

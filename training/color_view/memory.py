@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.networks.layers import blur, mosaic
 from duolens.training.color_view import sensors
 from duolens.training.color_view.atlas import Atlas
@@ -109,7 +109,13 @@ class MemoryTask(StaticTask):
         )
 
         # A denoiser takes out most of the noise but none of a ghost, so the two are measured apart.
-        blended = passes.blend(now, past, recalled.motion, pitch, recalled.terms, is_mosaic=is_mosaic)
+        if is_mosaic:
+            # Over moving frames the mosaic's false detail averages out, so the past's luma is nearer the truth.
+            red, green, blue = (clip.past / balance).clamp_max(1).split(1, 1)
+            luma = torch.lerp((red + 2 * green + blue) / 4, passes.mosaic_luma(past), 0.5)
+            blended = passes.blend_mosaic(now, luma, past - luma, recalled.motion, pitch, recalled.terms)[0]
+        else:
+            blended = passes.blend_plane(now, past, recalled.motion, pitch, recalled.terms)
         ghost = F.pixel_unshuffle(levels.encode(blended) - levels.encode(now), 2)
         ghost = (blur(ghost).square() + 0.15 * ghost.square()).mean(1, keepdim=True)
         surviving = 0.25 * (0.05 * (sensor.electrons / 60) ** 0.3).clamp_max(0.5)

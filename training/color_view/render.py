@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Refined
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.denoise import pyramid
 from duolens.networks.color_view.fusion import (
     ColorFusion,
     align_conditions,
@@ -20,7 +19,8 @@ from duolens.networks.color_view.fusion import (
     on_map,
     working_view,
 )
-from duolens.networks.color_view.noise import Noise, sample_patches
+from duolens.networks.color_view.picture.denoise import pyramid
+from duolens.networks.color_view.sensing.noise import Noise, sample_patches
 from duolens.runtime.model.color_view import working_length
 from duolens.training.color_view.shots import Shots
 

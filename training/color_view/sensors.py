@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from duolens.networks.color_view.samples import mend_hot_pixels, mosaic_of_rgb
+from duolens.networks.color_view.sensing.samples import mend_hot_pixels, mosaic_of_rgb
 from duolens.networks.layers import halve, mosaic, positions, smooth
 from duolens.runtime.model.color_view import HOT_REACH
 from duolens.training.color_view.dice import Dice

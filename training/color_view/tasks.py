@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import deque
 
 import torch
 from torch import Tensor
@@ -15,8 +14,9 @@ from duolens.networks.layers import mosaic
 from duolens.training.color_view import losses
 from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
+from duolens.training.color_view.echoes import Echoes
 from duolens.training.color_view.faults import MonoView, draw_uses_mono, mono_view
-from duolens.training.color_view.optics import to_light
+from duolens.training.color_view.optics import centred, read_at, to_light
 from duolens.training.color_view.render import Brief, Layout, Rendered, denoise, render
 from duolens.training.color_view.scenes import Scene, draw_scene
 from duolens.training.color_view.sensors import Sensor, demosaic_plainly
@@ -28,8 +28,9 @@ from duolens.training.losses import decibels, match_loss, squared_error
 
 CROP, REACH = (192, 384), 96
 GPU_BATCH, CPU_BATCH = 20, 4
-LIGHT_ECHOES, DEEP_ECHOES = 3, 1  # steps of the denoiser alone, after each step of all networks
-REMEMBERED_BATCHES = 120
+MOST_ECHOES = 7  # on a CPU, the steps of the denoiser alone after each step of all networks
+IMAGES_PER_ECHO = 32  # while few images are kept, there are fewer such steps
+FRINGED_EVERY, FRINGED_CHANCE = 4, 0.35
 VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
 VALIDATION_LIGHTS = (50, 500, 5000)
 LIGHT_LAYOUTS = (Layout("left", 1), Layout("right", 2), Layout("left", 2), Layout("top", 3))
@@ -48,18 +49,16 @@ class ColorFusionTask(StaticTask):
         self._corpus, self._atlas = corpus, atlas
         self._dice = Dice(GPU_BATCH if corpus.device.type == "cuda" else CPU_BATCH, corpus.device)
         self._layouts = DEEP_LAYOUTS if network.architecture.is_deep else LIGHT_LAYOUTS
-        is_deep = network.architecture.is_deep
-        self._echoes = 0 if corpus.device.type == "cuda" else DEEP_ECHOES if is_deep else LIGHT_ECHOES
-        self._heard: deque[tuple[Brief, Tensor]] = deque(maxlen=REMEMBERED_BATCHES)
-        self._steps = 0
+        self._on_gpu = corpus.device.type == "cuda"
+        self._echoes, self._echoes_due = Echoes(), 0
 
     def loss(self) -> Tensor:
-        """On a CPU, drawing and aligning a batch costs more than denoising it. So recent batches come round again."""
-        self._steps += 1
-        if self._echoes and self._heard and self._steps % (self._echoes + 1):
-            brief, truth = pick(self._heard)
+        if self._echoes_due:
+            self._echoes_due -= 1
+            brief, truth = self._echoes.draw()
             return denoiser_loss(*denoise(self.network, brief), brief, truth)
-        return self._fresh_loss(pick(self._layouts) if self._echoes else self._layouts[self.variant])
+        self._echoes_due = min(MOST_ECHOES, len(self._echoes) // IMAGES_PER_ECHO)
+        return self._fresh_loss(self._layouts[self.variant] if self._on_gpu else pick(self._layouts))
 
     def _fresh_loss(self, layout: Layout) -> Tensor:
         dice = self._dice
@@ -70,8 +69,8 @@ class ColorFusionTask(StaticTask):
             shots = draw_shots(layout.turn(color).contiguous(), layout.turn(seen.light).contiguous())
             uses_mono = draw_uses_mono(seen, dice)
         rendered = render(self.network, shots, layout, REACH // (2 * layout.pitch), uses_mono)
-        if self._echoes:
-            self._heard.append((Brief(*(planes.detach() for planes in rendered.brief)), shots.truth))
+        if not self._on_gpu:
+            self._echoes.add(rendered.brief, shots.truth)
         recordings = shots.color.single, shots.mono.single
         return (
             denoiser_loss(rendered.light, rendered.doubt, rendered.brief, shots.truth)
@@ -114,9 +113,19 @@ def _with_deep_shadows(scene: Scene, dice: Dice) -> Scene:
 
 def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
     """Some scenes have false colour of their own, as a screen has, and some are too bright for the sensor."""
-    shifted = (color + 0.01).sqrt().roll((1, 1), (2, 3))
-    fringed = (demosaic_plainly(mosaic(shifted)).roll((-1, -1), (2, 3)).square() - 0.01).clamp_min(0)
-    return dice.sometimes(0.06, fringed, color) * dice.sometimes(0.1, dice.between(1, 2.5), 1.0)
+    some = slice(1, None, FRINGED_EVERY)
+    root = (color[some] + 0.01).sqrt()
+    own_dice = Dice(len(root), dice.device)
+    x, y = centred(*root.shape[2:], root)
+    # An earlier camera's mosaic lay on another grid, so its false colour beats against this one's.
+    across, down, scale = own_dice.between(-1, 1), own_dice.between(-1, 1), 1 + own_dice.mostly_small(0.02)
+    seen = read_at(root, x * scale + across, y * scale + down)
+    false_color = (demosaic_plainly(mosaic(seen)) - seen) * own_dice.between(0.7, 2)
+    false_color = read_at(false_color, (x - across) / scale, (y - down) / scale)
+    fringed = ((root + false_color).clamp_min(0.1).square() - 0.01).clamp_max(1)
+    flawed = color.clone()
+    flawed[some] = own_dice.sometimes(FRINGED_CHANCE, fringed, color[some])
+    return flawed * dice.sometimes(0.1, dice.between(1, 2.5), 1.0)
 
 
 def _plain_shots(color: Tensor, mono: Tensor, electrons: float) -> Shots:

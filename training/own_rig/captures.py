@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Scene, find_scenes, load_captures, spread_over
 from duolens.calibration.evaluation.samples import read_light
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.runtime.backends import Weights
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.io.loading import load_frame

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.runtime.rig.rig import Camera
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.sensors import Sensor, draw_sensor

@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from duolens.calibration.evaluation.captures import Capture
 from duolens.networks.color_view import passes
-from duolens.networks.color_view.meter import Metered
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.meter import Metered
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.networks.layers import mosaic
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.pytorch import Torch

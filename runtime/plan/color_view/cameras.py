@@ -33,6 +33,10 @@ class CameraSteps:
         self._plan, self._spec, self._rig, self._camera, self._pitch = plan, spec, rig, camera, pitch
         self._role = camera.role
         self._layout = "mosaic" if camera.role == "color" else "plane"
+        self._blend = spec.graph(f"blend_{self._layout}")
+        # The blend's first output is the plane. Any others are the parts in which it keeps that for the next frame.
+        self._blended = [f"{self._role} {name}" for name in ("plane", *list(self._blend.outputs)[1:])]
+        self._past_parts = self._blended[1:] or self._blended
         self.rgb_frame: str | None = None
         is_resized = camera.role == "mono" and mono_scaling(rig)[1] is not None
         # Resized noise is no longer independent from pixel to pixel, like that of an ISP.
@@ -46,10 +50,20 @@ class CameraSteps:
         everything = plan.constant(f"{role} all left", np.ones((1, 1, height // 2, width // 2)))
         return [*steps, plan.copy(everything, f"{role} left")]
 
+    def begin_past(self) -> list[Step]:
+        """What a stream's first frame does after `alone`. Of a past that is kept in parts, the last takes it all."""
+        plan, plane = self._plan, f"{self._role} plane"
+        *empty, whole = self._past_parts
+        steps: list[Step] = [] if whole == plane else [plan.copy(plane, whole)]
+        return steps + [
+            plan.copy(plan.constant(f"no {part}", np.zeros(plan.buffers[plane].shape, np.float32)), part)
+            for part in empty
+        ]
+
     def with_past(self) -> list[Step]:
-        """Call after `alone`."""
+        """Call after `begin_past`."""
         plan, role, graph, fresh = self._plan, self._role, self._spec.graph, f"{self._role} fresh"
-        plane, quads, small, left = (plan.carry(f"{role} {name}") for name in ("plane", "quads", "small", "left"))
+        quads, small, left = (plan.carry(f"{role} {name}") for name in ("quads", "small", "left"))
         noise, offsets, levels, sums, motion, terms = (
             f"{role} {name}" for name in ("noise", "moved by", "own levels", "changes", "motion", "blend terms")
         )
@@ -64,7 +78,7 @@ class CameraSteps:
                 [motion, terms, f"{role} left"],
             ),
             plan.run(
-                graph(f"blend_{self._layout}"), [f"{fresh} plane", plane, motion, terms, pitch], [f"{role} plane"]
+                self._blend, [f"{fresh} plane", *map(plan.carry, self._past_parts), motion, terms, pitch], self._blended
             ),
             self._shrink(role),
         ]

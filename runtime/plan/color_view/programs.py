@@ -1,8 +1,9 @@
 """The colour view's programs.
 
-`frame` makes a picture from one pair. A stream runs it in two parts, so that slots overlap: `see` or `remember`, which
-must keep the frames' order, and then `finish`. `again` makes the picture anew after a change of settings, and
-`other_side` judges the same frames as if the cameras were the other way round.
+`frame` makes a picture from one pair. A stream runs it in two parts, so that slots overlap: one that must keep
+the frames' order, and then `finish`. The first is `remember`; or `begin`, when there is no past yet; or `see`, when
+none is wanted. `again` makes the picture anew after a change of settings, and `other_side` judges the same frames as
+if the cameras were the other way round.
 """
 
 from __future__ import annotations
@@ -32,13 +33,15 @@ def plan_color_view(rig: Rig, spec: Spec, target: Target, output: Format) -> Pla
     plan.port("settings", (1, len(Settings._fields), 1, 1), "float32")
     color, mono = (CameraSteps(plan, spec, rig, camera, pitch) for camera in (rig.color, rig.mono))
     plan.constant("kinds", np.reshape([color.kind, mono.kind], (1, -1, 1, 1)))
-    alone, with_past = color.alone() + mono.alone(), color.with_past() + mono.with_past()
+    alone, begin_past = color.alone() + mono.alone(), color.begin_past() + mono.begin_past()
+    with_past = color.with_past() + mono.with_past()
     meter, keep = _meter(plan, spec)
     finish = AlignmentSteps(plan, spec, color_maps(rig, sizing, pitch, rig.mono_side), pitch).steps
     finish += _picture(plan, spec, rig, output, pitch, color.rgb_frame)
     plan.programs |= {
         "frame": [*alone, meter, *finish],
         "see": [*alone, meter, keep],
+        "begin": [*alone, *begin_past, meter, keep],
         "remember": [*with_past, meter, keep],
         "finish": finish,
         "again": [meter, *finish],
@@ -48,7 +51,7 @@ def plan_color_view(rig: Rig, spec: Spec, target: Target, output: Format) -> Pla
         opposite = color_maps(rig, sizing, pitch, OPPOSITE[rig.mono_side])
         plan.programs["other_side"] = AlignmentSteps(plan, spec, opposite, pitch, "other ").steps
         plan.ports.add(OTHER_CHECKS)
-    plan.paths |= {"color": ("frame",), "moved": ("see", "remember", "finish")}
+    plan.paths |= {"color": ("frame",), "moved": ("begin", "remember", "finish")}
     return plan
 
 

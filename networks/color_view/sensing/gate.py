@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from duolens.networks.color_view.meter import THUMBNAIL_RATIO
-from duolens.networks.color_view.noise import Noise
+from duolens.networks.color_view.sensing.meter import THUMBNAIL_RATIO
+from duolens.networks.color_view.sensing.noise import Noise
 from duolens.runtime.model.spec import UNMATCHED
 
 REASONS = (

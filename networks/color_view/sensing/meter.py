@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.layers import ImageConv
+from duolens.networks.layers import ImageConv, overall
 from duolens.runtime.model.color_view import Settings
 from duolens.runtime.pixels.balance import (
     BALANCE_RATE,
@@ -50,10 +50,6 @@ class Metered(NamedTuple):
         return cls(*packed.split([3, 1, 1, 2], 1))
 
 
-def _mean(planes: Tensor) -> Tensor:
-    return planes.mean((2, 3), keepdim=True)
-
-
 class Balancer(nn.Module):
     """Gray world believes every pixel. This learns which ones show the light's own colour, and how far they are off."""
 
@@ -66,18 +62,18 @@ class Balancer(nn.Module):
     def forward(self, thumbnail: Tensor, ceiling: Tensor) -> Tensor:
         """The R, G and B gains (B, 3, 1, 1) for a `thumbnail` of unbalanced light, whose sides are even."""
         unclipped = ((SATURATION_SPREAD * ceiling - thumbnail.amax(1, keepdim=True)) * 20).clamp(1e-4, 1)
-        means = F.relu(_mean(thumbnail * unclipped) / _mean(unclipped)) + 1e-7
+        means = F.relu(overall(thumbnail * unclipped) / overall(unclipped)) + 1e-7
         red, green, blue = (F.relu(thumbnail / means) + 0.03).log().split(1, 1)
         chroma, brightness = torch.cat([red - green, blue - green], 1), (red + 2 * green + blue) / 4
         cast = (means[:, ::2] / means[:, 1:2]).log().clamp(-3, 3)
         below_peak = brightness - brightness.amax((2, 3), keepdim=True)
         # A scene with no differences of colour is taken to be gray, whatever else the network would believe.
-        doubt = (_mean(chroma.abs().mean(1, keepdim=True) * unclipped) / _mean(unclipped) / COLORFUL).clamp_max(1)
+        doubt = (overall(chroma.abs().mean(1, keepdim=True) * unclipped) / overall(unclipped) / COLORFUL).clamp_max(1)
         for _ in range(BALANCE_ROUNDS):
             cues = [2 * chroma, brightness, below_peak, unclipped, cast.expand_as(chroma) + 0.5]
             logits, offsets = self.vote(torch.cat(cues, 1)).split([1, 2], 1)
             weights = (2 * logits).clamp(-10, 10).exp() * F.avg_pool2d(unclipped, 2)
-            step = _mean(weights * (F.avg_pool2d(chroma, 2) + doubt * offsets)) / _mean(weights)
+            step = overall(weights * (F.avg_pool2d(chroma, 2) + doubt * offsets)) / overall(weights)
             chroma, cast = chroma - step, cast + step
         red, blue = (-cast).exp().clamp(1 / MAX_GAIN, MAX_GAIN).split(1, 1)
         return torch.cat([red, torch.ones_like(red), blue], 1)
@@ -99,15 +95,15 @@ def _saturation(small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """
     peak, least = small.amax((1, 2, 3), keepdim=True), small.amin(1, keepdim=True)
     blown = (least > BLOWN_SPREAD * peak).float()
-    share = _mean(blown)
-    level = _mean(least * blown) / (share + 1e-9)
-    level = level - 1.5 * _mean((least - level).abs() * blown) / (share + 1e-9)
+    share = overall(blown)
+    level = overall(least * blown) / (share + 1e-9)
+    level = level - 1.5 * overall((least - level).abs() * blown) / (share + 1e-9)
     return peak, (share > LEAST_BLOWN) & (level > LOWEST_SATURATION) & (level < UNCLIPPED), level
 
 
 def _brightness(thumbnail: Tensor) -> Tensor:
     """The mean of the root lies between the mean, which a lamp would lead, and the log's, which the shadows would."""
-    return _mean(F.relu(thumbnail.mean(1, keepdim=True)).sqrt()).square() + 1e-9
+    return overall(F.relu(thumbnail.mean(1, keepdim=True)).sqrt()).square() + 1e-9
 
 
 def meter(

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.color_view.bands import Bands
 from duolens.networks.color_view.passes import PAINTED_PLANES, local_means
-from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, halve
+from duolens.networks.color_view.picture.bands import Bands
+from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, double_smoothly, halve
 
 UNTRUSTED_LEAD = 0.3  # the most by which the log of the mono frame's brightness may lead, with no trust
 LEAST_TRUST = 0.01
@@ -55,10 +55,6 @@ class Denoised(NamedTuple):
     painted: Tensor
     coarse: Tensor
     doubt: Tensor  # the log of the chroma error to expect, in the curve's units
-
-
-def _enlarged(planes: Tensor) -> Tensor:
-    return F.interpolate(planes, scale_factor=2.0, mode="bilinear")
 
 
 class Gated(nn.Module):
@@ -174,7 +170,7 @@ class DeepDenoiser(nn.Module):
         sizes = torch.cat([luma.abs(), chroma.abs(), difference.abs()], 1)
         features = self.before(self.read_bands(torch.cat([luma, chroma], 1)) + self.read_sizes(sizes))
         context = self.context(self.down(features), coarse, conditions)
-        features = self.after(features + _enlarged(self.up(context)))
+        features = self.after(features + double_smoothly(self.up(context)))
         belief = torch.sigmoid(self.belief(features) + double(self.trust(coarse.log_trust).to(features.dtype)))
         luma, chroma = self.bands.fuse(luma, chroma, belief * difference)
         luma, chroma = (

@@ -1,0 +1,1 @@
+"""From both cameras' aligned samples to the picture."""
