@@ -12,7 +12,7 @@ from duolens.calibration.evaluation.metrics import psnr
 from duolens.calibration.evaluation.simulate import mosaic
 from duolens.runtime.io.images import read_image, write_image
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -146,7 +146,7 @@ def test_a_role_that_it_lacks_is_named(tiny):
 
 def test_the_manuals_example_runs(shot, tmp_path, monkeypatch):
     (code,) = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/networks.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/networks.md").read_text(), re.DOTALL
     )
     monkeypatch.chdir(tmp_path)
     exec(code, {})

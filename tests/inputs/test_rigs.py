@@ -12,7 +12,7 @@ from duolens.calibration.evaluation.metrics import chroma_psnr, psnr
 from duolens.runtime.io.images import read_rgb
 from duolens.sample import sample_capture
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 TEXT = "width: 1280\nheight: 800\ncolor_format: SRGGB10\nmono_side: right\n"
 
 

@@ -13,7 +13,7 @@ from duolens.runtime.backends.kernels import KERNELS
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.weights import SHIPPED, find_weights
 
-STORED = sorted((Path(__file__).parent / "fixtures").glob("*.duolens"))
+STORED = sorted((Path(__file__).parents[1] / "fixtures").glob("*.duolens"))
 
 
 def check(model, size, threads=2):

@@ -35,7 +35,7 @@ from duolens.runtime.model.graph_rules import check_graph
 from duolens.sample import sample_capture
 from duolens.weights import MODELS, SHIPPED, find_weights
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.digest import graph_digest
 from duolens.weights import MODELS, SHIPPED, find_weights
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 
 

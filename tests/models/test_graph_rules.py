@@ -13,7 +13,7 @@ from duolens.runtime.model.graph_rules import check_graph
 from duolens.runtime.model.operators import OPERATORS
 from duolens.weights import MODELS
 
-STORED = sorted((Path(__file__).parent / "fixtures").glob("*.duolens"))
+STORED = sorted((Path(__file__).parents[1] / "fixtures").glob("*.duolens"))
 SQUEEZE_IF = """
     zero = Constant<value=int64[1] {0}>() one = Constant<value=int64[1] {1}>()
     shape = Shape(x) batch = Gather(shape, zero) single = Equal(batch, one)

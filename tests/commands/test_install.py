@@ -13,7 +13,7 @@ from duolens import Rig
 from duolens.runtime.io.images import write_image
 from duolens.runtime.model.bundle import Bundle
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FOLDERS = {"sdk": "duolens"} | {
     name: f"duolens/{name}" for name in ("calibration", "convert", "networks", "runtime", "training")
 }

@@ -55,7 +55,7 @@ def test_the_colour_views_parts_train_together_and_resume(cli, train, tmp_path, 
 
 
 def test_a_checkpoint_without_a_colour_view_gets_the_shipped_one(cli, train, tmp_path):
-    stored = Path(__file__).parent / "fixtures" / "checkpoint-v3.safetensors"
+    stored = Path(__file__).parents[1] / "fixtures" / "checkpoint-v3.safetensors"
     options = ("--from", stored, "--part", "balance", "--steps", 1)
     assert "unknown part 'balance'" in cli(*train("refused", *options)).err
     assert cli(*train("run", *options, "--model", "fast")).status == 0

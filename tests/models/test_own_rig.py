@@ -27,7 +27,7 @@ from duolens.training.color_view.dice import Dice
 from duolens.training.own_rig.album import Album
 from duolens.weights import MODELS, find_weights
 
-PAGE = Path(__file__).parents[1] / "docs" / "own-rig.md"
+PAGE = Path(__file__).parents[2] / "docs" / "own-rig.md"
 WIDTH, HEIGHT = chessboard.SIZE
 BLACK, WHITE, BALANCE = 64, 1023, (1.8, 1, 1.5)
 RIG = Rig(WIDTH, HEIGHT, "SBGGR10", "Y10", mono_black_level=BLACK, color_black_level=BLACK, white_balance=BALANCE)
