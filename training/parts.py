@@ -44,6 +44,7 @@ PARTS = {
     "fallback": Part("fallback", 1),
     OWN_RIG: Part("color_view.fusion.denoiser", 0),
 }
+SHARE_A_GPU = ("color", "balance")  # they need nothing of each other, and one alone does not fill it
 
 
 def choose_parts(model: Model, asked: Sequence[str]) -> list[str]:
@@ -57,8 +58,8 @@ def choose_parts(model: Model, asked: Sequence[str]) -> list[str]:
 
 
 def stages(parts: Sequence[str], *, on_gpu: bool) -> list[list[str]]:
-    """The groups of parts that train at the same time. The colour view's need nothing of each other, and fill a GPU."""
-    together = [name for name in parts if on_gpu and PARTS[name].is_of_color_view]
+    """The groups of parts that train at the same time."""
+    together = [name for name in parts if on_gpu and name in SHARE_A_GPU]
     alone = [[name] for name in parts if name not in together]
     return [together, *alone] if together else alone
 
@@ -86,7 +87,7 @@ class Tasks:
         if part == "color":
             return ColorFusionTask(networks.fusion, corpus, self._atlas)
         if part == "memory":
-            return MemoryTask(networks.memory, self._atlas, self._held_out_atlas, corpus.device)
+            return MemoryTask(networks.memory, networks.fusion, self._atlas, self._held_out_atlas, corpus.device)
         return BalanceTask(networks.balancer, self._atlas, self._held_out_atlas, corpus.device)
 
     def _of_mono_view(self, part: str) -> Task:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth
 from duolens.networks.mono_view.restore import Fallback
 from duolens.networks.paper.demosaic import TwoStageDemosaic
 from duolens.training.data import Corpus, crop
-from duolens.training.draws import add_noise, chance, per_image, pick, quantize, recolor
+from duolens.training.draws import add_noise, between, chance, per_image, pick, quantize, recolor
 from duolens.training.loop import Task
 from duolens.training.losses import mean_psnr, root_error
 
 SOFT_CHROMA_SHARE = 0.25
+LONGEST_STRETCH = 10
 
 
 def patches(corpus: Corpus, count: int, side: int) -> Tensor:
@@ -82,6 +84,14 @@ class PublishedDemosaicTask(TwoStageDemosaicTask):
         return 1.0 if progress < 0.5 else 0.5
 
 
+def _stretched(images: Tensor) -> Tensor:
+    """`images`, enlarged along one side or both: a large sensor outresolves its lens, and motion blurs one way."""
+    factors = [LONGEST_STRETCH ** between(0, 1) if chance(0.6) else 1.0 for _ in range(2)]
+    height, width = images.shape[2:]
+    shown = images[:, :, : round(height / factors[0]), : round(width / factors[1])]
+    return quantize(F.interpolate(shown, (height, width), mode="bicubic"))
+
+
 class FallbackTask(Task):
     network: Fallback
 
@@ -90,11 +100,12 @@ class FallbackTask(Task):
         self.corpus = corpus
 
     def loss(self) -> Tensor:
-        truth = patches(self.corpus, 16, 64)
+        truth = torch.cat([patches(self.corpus, 10, 64), _stretched(patches(self.corpus, 6, 64))])
         noisy = add_noise(truth, per_image(truth, -0.01, 0.09).clamp_min(0))
         return root_error(self.network.bayer(mosaic(noisy)), truth) + root_error(self.network.rgb(noisy), truth)
 
     def validate(self) -> float:
-        shots = [(add_noise(photo, 0.05), photo) for photo in validation_photos(self.corpus)]
+        photos = validation_photos(self.corpus)
+        shots = [(add_noise(photo, 0.05), photo) for photo in (*photos, *map(_stretched, photos[::2]))]
         from_bayer = mean_psnr((self.network.bayer(mosaic(noisy)), truth) for noisy, truth in shots)
         return (from_bayer + mean_psnr((self.network.rgb(noisy), truth) for noisy, truth in shots)) / 2

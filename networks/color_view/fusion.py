@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
+from duolens.networks.color_view.picture.bands import Bands
 from duolens.networks.color_view.picture.denoise import DeepDenoiser, LightDenoiser
 from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter
 from duolens.runtime.model.color_view import MAP_RATIO
@@ -31,9 +32,12 @@ class ColorArchitecture:
     bands: Annotated[int, Field(ge=16, le=128)]
     width: Count
     is_deep: bool
+    bands_overlap: bool = False
 
 
-FAST = ColorArchitecture(45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False)
+FAST = ColorArchitecture(
+    45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False, bands_overlap=True
+)
 QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=32, width=64, is_deep=True)
 
 
@@ -46,7 +50,8 @@ class ColorFusion(nn.Module):
         self.refiners = nn.ModuleList(Refiner(architecture.refine_width) for _ in range(architecture.refinements))
         self.inspector = Inspector(architecture.refine_width)
         denoiser = DeepDenoiser if architecture.is_deep else LightDenoiser
-        self.denoiser: nn.Module = denoiser(architecture.bands, architecture.width)
+        bands = Bands(architecture.bands, overlap=architecture.bands_overlap)
+        self.denoiser: nn.Module = denoiser(bands, architecture.width)
 
 
 def working_view(small: Tensor, gain: Tensor, level: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from duolens.networks.color_view.align import Refiner
 from duolens.networks.color_view.curve import Levels
@@ -13,10 +14,14 @@ from duolens.networks.color_view.fusion import align_conditions, working_view
 from duolens.networks.color_view.motion import track
 from duolens.networks.color_view.passes import sample
 from duolens.networks.color_view.sensing.noise import Noise
-from duolens.networks.layers import halve
+from duolens.networks.layers import blur, double_smoothly, halve, overall
 
 LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
+WINDOW = 6  # small pixels along the side of `blur(halve(...))`
+HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error
+ODDS_PER_SURPRISE, MOST_SURPRISE = 0.7, 20
+CUT_TRUST, CUT_SPREAD = 0.35, 0.06  # a frame whose mean trust is under this shows another scene
 
 
 def own_levels(noise: Noise) -> Levels:
@@ -30,6 +35,23 @@ def first_offsets(now: Tensor, past: Tensor, noise: Noise) -> Tensor:
         working_view(small.mean(1, keepdim=True), torch.ones_like(noise.level), noise.level) for small in (now, past)
     )
     return track(*views)
+
+
+def _faint_change(now: Tensor, moved: Tensor, noise_left: Tensor, noise: Noise, pitch: Tensor) -> Tensor:
+    """Log odds that a wide window has changed. A dark thing on a dark ground hides in the noise of any small one."""
+    colors = now.shape[1]
+    totals = [overall(small).sum(1, keepdim=True) + noise.level for small in (now, moved)]
+    difference, light = blur(halve(torch.cat([now - moved * (totals[0] / totals[1]), now], 1))).chunk(2, 1)
+    variance = (noise.shot * F.relu(light) + _least_read(noise)) * (1 + halve(noise_left))
+    samples = (2 * pitch * WINDOW).square() / colors
+    surprise = (difference.square() / (variance * (1 / samples + HARMLESS_CHANGE))).sum(1, keepdim=True)
+    beyond_noise = blur(surprise) - colors - 1  # noise alone gives each colour about one
+    return double_smoothly(beyond_noise.clamp(0, MOST_SURPRISE) * ODDS_PER_SURPRISE)
+
+
+def _least_read(noise: Noise) -> Tensor:
+    """The read noise, kept above zero so that it can divide."""
+    return noise.read + 1e-5 * noise.level.square()
 
 
 class Recalled(NamedTuple):
@@ -55,13 +77,14 @@ class Memory(nn.Module):
         conditions = align_conditions(noise, noise, levels, pitch)
         refined = self.refiner(offsets, halve(noise_left).log() / 2, sums, change + 1, conditions, pitch)
 
-        trust = torch.sigmoid(2 * refined.trust + 1)
         noise_left = noise_left.clamp(LEAST_NOISE_LEFT, 1)
+        trust = torch.sigmoid(2 * refined.trust + 1 - _faint_change(now, moved, noise_left, noise, pitch))
+        # After a cut, some places look alike by chance.
+        trust = trust * torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)
         weight = trust / (1 + noise_left)  # with full trust, the weight that leaves the least noise
         brightness = [(small * trust).mean((1, 2, 3), keepdim=True) + 1e-3 * noise.level for small in (now, moved)]
         gain = (brightness[0].abs() / (brightness[1].abs() + 1e-12)).clamp(1 / LARGEST_GAIN, LARGEST_GAIN)
-        least_read = noise.read + 1e-5 * noise.level.square()
-        terms = torch.cat([gain, noise.shot, least_read], 1)
+        terms = torch.cat([gain, noise.shot, _least_read(noise)], 1)
         return Recalled(
             torch.cat([refined.flow, weight], 1), terms, (1 - weight).square() + weight.square() * noise_left
         )

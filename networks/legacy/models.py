@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from duolens.networks.color_view.fusion import ColorArchitecture
 from duolens.networks.legacy.fusion_v1 import FusionV1
 from duolens.networks.legacy.gate_v1 import GateV1, SymmetryGateV1
 from duolens.networks.model import Architecture, Model
@@ -43,9 +44,13 @@ def build_model(architecture: Architecture) -> Model:
 
 _FAST: dict[str, Any] = {"fusion_width": 16, "demosaic_width": 32, "demosaic_blocks": 2}
 _QUALITY: dict[str, Any] = {"fusion_width": 32, "denoises_chroma": True, "demosaic_width": 48, "demosaic_blocks": 5}
+_FAST_COLOR_VIEW = ColorArchitecture(
+    45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False
+)
 _PAPER_SIZING = Sizing(100_000, 5, 16)
-# A plain state dict does not say what it is, so it is also tried against the models of formats 3, 2 and 1.
+# A plain state dict does not say what it is, so it is also tried against the models of formats 4, 3, 2 and 1.
 STORED_ARCHITECTURES = [
+    Architecture("banded", Sizing(256 * 160, 1, 8), **_FAST, color_view=_FAST_COLOR_VIEW),
     Architecture("banded", Sizing(256 * 160, 1, 8), **_FAST),
     Architecture("banded", Sizing(230_000, 1, 8), **_QUALITY, demosaics_thoroughly=True),
     EarlyArchitecture("banded", Sizing(42_000, 1, 8), **_FAST),

@@ -21,13 +21,17 @@ BALANCE_RATE = 0.05  # the share of the way to a frame's own balance that a stre
 Balance = Gains | Literal["auto"] | None
 
 
+def default_balance(rig: Rig) -> Balance:
+    """Linear data is balanced unless there are gains. Data that has a curve is taken to have its balance too."""
+    return "auto" if rig.color.transfer != "none" else None
+
+
 class BalanceFollower:
     """The gains and the saturation level for each frame in turn. With `steady`, those that are found change slowly."""
 
     def __init__(self, rig: Rig, site_colors: Sequence[int], *, steady: bool) -> None:
         self._site_colors, self._steady = site_colors, steady
-        # Linear data is balanced unless there are gains. Data that has a curve is taken to have its balance too.
-        self._default: Balance = "auto" if rig.color.transfer != "none" else None
+        self._default = default_balance(rig)
         self._finds_saturation, self._saturation = rig.color_white_level is None, 1.0
         self._found: np.ndarray | None = None
 

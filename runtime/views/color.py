@@ -13,6 +13,7 @@ import numpy as np
 from duolens.runtime.backends import Slot
 from duolens.runtime.model.color_view import Settings
 from duolens.runtime.model.spec import UNMATCHED, ColorView
+from duolens.runtime.pixels.balance import default_balance
 from duolens.runtime.pixels.frames import Frame, Result, on_gpu
 from duolens.runtime.plan.color_view.programs import MAPS, OTHER_CHECKS
 from duolens.runtime.plan.color_view.unpacking import has_curve
@@ -126,7 +127,7 @@ class ColorRunner(Runner):
 
     def _settings(self, work: _Work) -> np.ndarray:
         exposure, camera = work.controls.exposure, self.rig.color
-        balance = work.controls.white_balance or (None if has_curve(camera) else "auto")
+        balance = work.controls.white_balance or default_balance(self.rig)
         gains = balance if isinstance(balance, tuple) else (1, 1, 1)
         red, green, blue = (gain ** (DISPLAY_GAMMA if has_curve(camera) else 1) for gain in gains)
         settings = Settings(

@@ -24,11 +24,11 @@ def display_error(light: Tensor, truth: Tensor) -> Tensor:
     return torch.lerp(display.clamp(0, 1), display, 0.05) - truth
 
 
-def picture_loss(error: Tensor) -> Tensor:
+def picture_loss(error: Tensor, patches_share: float = 0.15) -> Tensor:
     """Mostly the mean PSNR. The patches' own PSNR keeps smooth areas clean, which the eye asks for."""
     patches = F.avg_pool2d(error.square().mean(1, keepdim=True), PATCH)
     whole = patches.mean((2, 3), keepdim=True)
-    return 0.85 * (whole + ERROR_FLOOR).log().mean() + 0.15 * (patches + ERROR_FLOOR).log().mean()
+    return torch.lerp((whole + ERROR_FLOOR).log().mean(), (patches + ERROR_FLOOR).log().mean(), patches_share)
 
 
 def doubt_loss(doubt: Tensor, error: Tensor, scale: Tensor) -> Tensor:

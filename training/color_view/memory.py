@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -9,15 +10,20 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from duolens.networks.color_view import passes
+from duolens.networks.color_view.curve import Levels
+from duolens.networks.color_view.fusion import ColorFusion, denoise_conditions, denoise_maps, on_map
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
 from duolens.networks.color_view.sensing.noise import Noise
-from duolens.networks.layers import blur, mosaic
+from duolens.networks.layers import mosaic, overall
+from duolens.runtime.model.color_view import MAP_RATIO
 from duolens.training.color_view import sensors
 from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
-from duolens.training.color_view.losses import flow_loss
-from duolens.training.color_view.optics import centred, mix_colors, read_at, to_light
+from duolens.training.color_view.losses import display_error, flow_loss, picture_loss
+from duolens.training.color_view.optics import centred, mix_colors, read_at, to_display, to_light
+from duolens.training.color_view.render import Brief, denoise
 from duolens.training.color_view.scenes import draw_lamp, draw_outline, draw_palette, opacity
+from duolens.training.color_view.shots import draw_noise_left
 from duolens.training.loop import StaticTask
 
 CROP = (192, 384)
@@ -25,6 +31,7 @@ MARGIN = 32
 GPU_BATCH, CPU_BATCH = 12, 3
 VARIANTS = ((2, True), (2, False), (4, True), (6, False), (6, True), (4, False))  # pitches, and whether a mosaic
 VALIDATION_ROUNDS = 2
+PATCHES_SHARE = 0.5  # of the loss: a ghost is small, and must not hide in the mean
 
 
 class Clip(NamedTuple):
@@ -60,7 +67,7 @@ def draw_clip(atlas: Atlas, dice: Dice) -> Clip:
         light, lit, _ = draw_lamp(dice, CROP)
         comes_on = dice.chance(0.5)
         now, past = torch.lerp(now, light, lit * comes_on), torch.lerp(past, light, lit * ~comes_on)
-    is_cut = dice.chance(0.08)
+    is_cut = dice.chance(0.12)
     past = torch.where(is_cut, dice.sometimes(0.5, past.flip(2), past.roll(1, 0)), past)
     return Clip(
         now, past * dice.sometimes(0.2, dice.mostly_small(0.8).exp(), 1.0), torch.where(is_cut, torch.nan, offsets)
@@ -72,8 +79,11 @@ class MemoryTask(StaticTask):
     rate = 3e-3
     variants = len(VARIANTS)
 
-    def __init__(self, network: Memory, atlas: Atlas, held_out: Atlas, device: torch.device) -> None:
+    def __init__(
+        self, network: Memory, fusion: ColorFusion, atlas: Atlas, held_out: Atlas, device: torch.device
+    ) -> None:
         super().__init__(network)
+        self._fusion = copy.deepcopy(fusion).requires_grad_(False)
         self._atlas, self._held_out = atlas, held_out
         self._dice = Dice(GPU_BATCH if device.type == "cuda" else CPU_BATCH, device)
 
@@ -82,7 +92,7 @@ class MemoryTask(StaticTask):
         return picture + 0.1 * motion
 
     def validate(self) -> float:
-        """The gain in dB that the denoised picture can expect."""
+        """The PSNR of the denoised picture, half of it that of its patches."""
         found = [self._losses(self._held_out, *variant)[0] for variant in VARIANTS * VALIDATION_ROUNDS]
         return -4.343 * torch.stack(found).mean().item()
 
@@ -90,13 +100,12 @@ class MemoryTask(StaticTask):
         dice = self._dice
         with torch.no_grad():
             clip = draw_clip(atlas, dice)
-            balance = sensors.draw_balance(dice)
+            balance = sensors.draw_balance(dice) ** is_mosaic  # a gray plane needs none
             now, past = (mosaic(rgb / balance) if is_mosaic else rgb.mean(1, keepdim=True) for rgb in clip[:2])
             sensor = sensors.draw_sensor(dice, sensors.draw_electrons(dice) * (1 if is_mosaic else 2.5))
             noise = _noise_of(sensor, now, dice)
             like = now[:, :, :: 2 * pitch, :: 2 * pitch]
-            forgotten = dice.chance(0.5) * (3 * dice.field((5, 9), like.shape[2:]) - 2).clamp(0, 1)
-            noise_left = dice.sometimes(0.9, dice.log_between(1, 20), 1.0) ** (forgotten - 1)
+            noise_left = draw_noise_left(dice, dice.sometimes(0.9, dice.log_between(1, 20), 1.0), like.shape[2:])
             seen, seen_before = (sensors.record_raw(plane, sensor).noisy for plane in (now, past))
             now, past = now.clamp_max(1), past.clamp_max(1)
             seen_before = torch.lerp(past, seen_before, passes.enlarge(noise_left.sqrt(), 2 * pitch, past))
@@ -108,20 +117,29 @@ class MemoryTask(StaticTask):
             small, past_small, noise_left, offsets, sums, noise, torch.full_like(noise.level[:1], pitch)
         )
 
-        # A denoiser takes out most of the noise but none of a ghost, so the two are measured apart.
         if is_mosaic:
             # Over moving frames the mosaic's false detail averages out, so the past's luma is nearer the truth.
             red, green, blue = (clip.past / balance).clamp_max(1).split(1, 1)
             luma = torch.lerp((red + 2 * green + blue) / 4, passes.mosaic_luma(past), 0.5)
-            blended = passes.blend_mosaic(now, luma, past - luma, recalled.motion, pitch, recalled.terms)[0]
+            luma = luma + passes.mosaic_luma(seen_before - past)
+            blended = passes.blend_mosaic(seen, luma, seen_before - luma, recalled.motion, pitch, recalled.terms)[0]
         else:
-            blended = passes.blend_plane(now, past, recalled.motion, pitch, recalled.terms)
-        ghost = F.pixel_unshuffle(levels.encode(blended) - levels.encode(now), 2)
-        ghost = (blur(ghost).square() + 0.15 * ghost.square()).mean(1, keepdim=True)
-        surviving = 0.25 * (0.05 * (sensor.electrons / 60) ** 0.3).clamp_max(0.5)
-        errors = F.avg_pool2d(ghost, pitch) / surviving + recalled.noise_left**0.55
-        picture = 0.5 * F.avg_pool2d(errors, 4).log().mean() + 0.5 * errors.mean((2, 3)).log().mean()
-        return picture, flow_loss(recalled.motion[:, :2] * (2 * pitch), F.avg_pool2d(clip.offsets, 2 * pitch))
+            blended = passes.blend_plane(seen, seen_before, recalled.motion, pitch, recalled.terms)
+        light = self._denoised(blended, recalled.noise_left.detach(), noise, balance, pitch)
+        error = display_error(light, to_display((clip.now if is_mosaic else now).clamp_max(1)))
+        motion = flow_loss(recalled.motion[:, :2] * (2 * pitch), F.avg_pool2d(clip.offsets, 2 * pitch))
+        return picture_loss(error, PATCHES_SHARE), motion
+
+    def _denoised(self, plane: Tensor, noise_left: Tensor, noise: Noise, balance: Tensor, pitch: int) -> Tensor:
+        """The picture from one camera alone. Only that can weigh a ghost against the noise that it saves."""
+        no = torch.zeros_like(noise.level)
+        noise = noise.scaled(overall(noise_left))
+        levels = Levels.fit(noise, noise, balance)
+        left = on_map(noise_left, pitch, [side // MAP_RATIO for side in CROP])
+        conditions = denoise_conditions(noise, noise, levels, no.expand(-1, 2, -1, -1), overall(noise_left), no)
+        cells = passes.to_cells(plane, torch.zeros_like(plane), levels)
+        brief = Brief(*cells, denoise_maps(left, left, left, no), conditions, levels.pack(), no, no)
+        return denoise(self._fusion, brief)[0]
 
 
 def _noise_of(sensor: sensors.Sensor, light: Tensor, dice: Dice) -> Noise:

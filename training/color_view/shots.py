@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -103,10 +104,18 @@ def average_some(shots: Shots, color: Tensor, mono: Tensor) -> Shots:
     """Changes some of `shots` into what a stream would make of them."""
     some = slice(0, None, AVERAGED_EVERY)
     dice = Dice(len(color[some]), color.device)
-    frames, motion = dice.log_between(1.5, 20), dice.sometimes(0.6, dice.between(-2, 2, 2))
+    frames = dice.sometimes(0.5, dice.between(10, 20), dice.log_between(1.5, 20))
+    motion = dice.sometimes(0.6, dice.between(-2, 2, 2))
     for camera, light in ((shots.color, (color / shots.balance).clamp_max(1)), (shots.mono, mono.clamp_max(1))):
         camera.plane[some], camera.noise_left[some] = _average(camera.single, some, light[some], frames, motion, dice)
     return shots
+
+
+def draw_noise_left(dice: Dice, frames: Tensor, size: Sequence[int]) -> Tensor:
+    """What the mean of so many `frames` leaves. Where a thing has moved, the past is forgotten, in part or whole."""
+    field = dice.field((5, 9), size) + dice.between(0, 0.4) * dice.field((14, 25), size)
+    forgotten = ((field - dice.between(0.5, 2)) * dice.log_between(2, 20)).clamp(0, 1)
+    return frames ** (dice.chance(0.8) * forgotten - 1)
 
 
 def _average(
@@ -115,8 +124,7 @@ def _average(
     """A frame as `Memory` leaves it: with less noise in most places, and with what resampling the past does to it."""
     noisy, clean = single.noisy[some], single.clean[some]
     height, width = noisy.shape[2:]
-    forgotten = dice.chance(0.6) * (3 * dice.field((5, 9), (height // MAP_RATIO, width // MAP_RATIO)) - 2).clamp(0, 1)
-    noise_left = frames ** (forgotten - 1)
+    noise_left = draw_noise_left(dice, frames, (height // MAP_RATIO, width // MAP_RATIO))
     weight = F.interpolate(noise_left, (height, width), mode="bilinear")
     earlier = sample_sharply(light, motion.expand(-1, -1, height, width))
     other_noise = (noisy - clean) * torch.randn_like(noisy).sign() * (weight / (1 - weight + 1e-3)).sqrt()

@@ -53,16 +53,29 @@ class Filters(Conv):
         return F.conv2d(cells, weight, self.bias)
 
 
-class Bands(nn.Module):
-    """`count` bands of luma from each camera, and as many of chroma. Luma starts as a cosine transform."""
+class Overlap(nn.Module):
+    """Lets a cell's bands paint into its neighbours too, as those of a lapped transform do."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
+        self.spill = Conv(count, count, gain=0.01)
+
+    def forward(self, bands: Tensor) -> Tensor:
+        return bands + self.spill(bands)
+
+
+class Bands(nn.Module):
+    """`count` bands of luma from each camera, and as many of chroma. Luma starts as a cosine transform."""
+
+    def __init__(self, count: int, *, overlap: bool) -> None:
+        super().__init__()
+        self.count = count
         luma, chroma = (torch.randn(count, 1, 2 * CELL, 2 * CELL) / (2 * CELL) for _ in range(2))
         luma[:CELL_PLANES] = F.pad(_cosines(), (CELL // 2,) * 4)[:, None]
         self.luma, self.chroma = Filters(luma, MOSAIC_COLORS), Filters(chroma, MOSAIC_COLORS)
         self.mono = Filters(luma, (CELL_PLANES,))
         self.unmix = Conv(count, count, 1, gain=0.05)
+        self.overlap_luma, self.overlap_chroma = (Overlap(count) if overlap else nn.Identity() for _ in range(2))
         self.paint_luma, self.paint_chroma = (Head(count, sum(PAINTED_PLANES), 1, gain=0.03) for _ in range(2))
         with torch.no_grad():
             self.paint_luma.weight[:CELL_PLANES, :CELL_PLANES, 0, 0] = _cosines().flatten(1).T
@@ -77,4 +90,4 @@ class Bands(nn.Module):
         return luma + correction, chroma + self.unmix(correction)
 
     def paint(self, luma: Tensor, chroma: Tensor) -> Tensor:
-        return self.paint_luma(luma) + self.paint_chroma(chroma)
+        return self.paint_luma(self.overlap_luma(luma)) + self.paint_chroma(self.overlap_chroma(chroma))

@@ -128,14 +128,14 @@ class EnergyGate(nn.Module):
 class LightDenoiser(nn.Module):
     """Touches each cell as seldom as it can: its gates are set by the bands' own energy and by the context."""
 
-    def __init__(self, bands: int, width: int) -> None:
+    def __init__(self, bands: Bands, width: int) -> None:
         super().__init__()
-        self.bands = Bands(bands)
-        self.read_chroma, self.read_luma = (Conv(bands, width, 2, 2, gain=0.3) for _ in range(2))
-        self.read_energy, self.read_dissent = (Conv(bands, width, 2, 2, gain=0.1) for _ in range(2))
+        self.bands, count = bands, bands.count
+        self.read_chroma, self.read_luma = (Conv(count, width, 2, 2, gain=0.3) for _ in range(2))
+        self.read_energy, self.read_dissent = (Conv(count, width, 2, 2, gain=0.1) for _ in range(2))
         self.context = Context(width, width + 16, 0)
-        self.trust = trust_prior(bands)
-        self.belief, self.luma_gate, self.chroma_gate = (EnergyGate(bands, width, slope) for slope in (-0.1, 0.5, 0.3))
+        self.trust = trust_prior(count)
+        self.belief, self.luma_gate, self.chroma_gate = (EnergyGate(count, width, slope) for slope in (-0.1, 0.5, 0.3))
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
         luma, chroma, difference = self.bands.split(color, mono)
@@ -151,18 +151,18 @@ class LightDenoiser(nn.Module):
 class DeepDenoiser(nn.Module):
     """Also reasons about each cell, before and after it has seen the context."""
 
-    def __init__(self, bands: int, width: int) -> None:
+    def __init__(self, bands: Bands, width: int) -> None:
         super().__init__()
-        self.bands = Bands(bands)
-        self.read_bands = Conv(2 * bands, width, 1, gain=0.5)
-        self.read_sizes = Conv(3 * bands, width, 1, gain=0.5)
+        self.bands, count = bands, bands.count
+        self.read_bands = Conv(2 * count, width, 1, gain=0.5)
+        self.read_sizes = Conv(3 * count, width, 1, gain=0.5)
         self.before = Gated(width)
         self.down = Conv(width, width, 2, 2)
         self.context = Context(width, 2 * width, 1)
         self.up = Conv(width, width, 1, gain=0.5)
         self.after = nn.Sequential(Gated(width), Gated(width))
-        self.trust = trust_prior(bands)
-        self.belief, self.luma_gate, self.chroma_gate = (Conv(width, bands, 1, gain=0.3) for _ in range(3))
+        self.trust = trust_prior(count)
+        self.belief, self.luma_gate, self.chroma_gate = (Conv(width, count, 1, gain=0.3) for _ in range(3))
         self.correct = Head(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:

@@ -14,6 +14,7 @@ from duolens.runtime.model.color_view import BILINEAR_SHARE
 from duolens.runtime.workers import kernel
 
 LANES = 8
+AT_AN_EDGE = -1
 A = -0.75  # the cubic that ONNX and torch use
 # Each tap's weight as a polynomial in the fraction, the highest power first.
 _CUBIC = np.array([[A, A + 2, -A - 2, -A], [-2 * A, -A - 3, 2 * A + 3, A], [A, 0, -A, 0], [0, 1, 0, 0]])
@@ -39,26 +40,22 @@ def _quad_sampler(step: int) -> Any:
                     result = builder.fadd(result, builder.fmul(*term, flags=["fast"]), flags=["fast"])
                 return result
 
-            def weights(fraction: Any) -> Any:
-                spread = pick(builder.insert_element(quad(None), fraction, lane(0)), quad(None), [0] * 4)
-                result = quad(WEIGHTS[0].tolist())
-                for terms in WEIGHTS[1:]:
-                    product = builder.fmul(result, spread, flags=["fast"])
-                    result = builder.fadd(product, quad(terms.tolist()), flags=["fast"])
-                return result
+            def spread(weights: Any, tap: int, vector: Any) -> Any:
+                first = builder.insert_element(vector(None), builder.extract_value(weights, tap), lane(0))
+                return pick(first, first, [0] * vector.count)
 
             def load(line: int) -> Any:
                 address = builder.gep(data, [builder.add(corner, builder.mul(stride, stride.type(line)))])
                 return builder.load(builder.bitcast(address, row.as_pointer()), align=4)
 
-            along_x, along_y = map(weights, arguments[3:])
+            along_x, along_y = arguments[3:]
             upper, lower = (
-                total([(load(step * tap + line), pick(along_y, along_y, [tap] * LANES)) for tap in range(4)])
+                total([(load(step * tap + line), spread(along_y, tap, row)) for tap in range(4)])
                 for line in range(2)
             )
             sites = [0, 1, LANES, LANES + 1]
             taps = [pick(upper, lower, [step * tap + site for site in sites]) for tap in range(4)]
-            values = total([(taps[tap], pick(along_x, along_x, [tap] * 4)) for tap in range(4)])
+            values = total([(taps[tap], spread(along_x, tap, quad)) for tap in range(4)])
             scalars = [builder.extract_element(values, lane(site)) for site in range(4)]
             return context.make_tuple(builder, signature.return_type, scalars)
 
@@ -77,6 +74,12 @@ def _weights(fraction: Float) -> tuple[Float, Float, Float, Float]:
     third = WEIGHTS[0, 2] * cube + WEIGHTS[1, 2] * square + WEIGHTS[2, 2] * fraction
     fourth = WEIGHTS[0, 3] * cube + WEIGHTS[1, 3] * square
     return first, ONE - first - third - fourth, third, fourth
+
+
+@kernel
+def _row_weights(places: Array, out: Array) -> None:
+    for x in range(len(places)):
+        out[0, x], out[1, x], out[2, x], out[3, x] = _weights(places[x] - np.floor(places[x]))
 
 
 @kernel
@@ -115,22 +118,27 @@ def sample_quads(plane: Array, is_mosaic: bool, y: int, offsets: Array, pitch: i
     # Places count quads in a mosaic, and pixels in a gray plane.
     unit, reach = np.float32(2 // step), np.float32(2 * pitch // step)
     last_left, last_top = np.float32((width - LANES) // step + 2), np.float32((height - LANES) // step + 2)
-    at_edges, edge_count = np.empty(out.shape[1], np.uint32), 0
-    for x in range(out.shape[1]):
-        at_x, at_y = np.float32(x) * unit + offsets[0, x] * reach, np.float32(y) * unit + offsets[1, x] * reach
-        if 1 <= at_x < last_left and 1 <= at_y < last_top:
-            left, top = np.int32(at_x), np.int32(at_y)
-            corner, across, down = (
-                step * ((top - 1) * width + left - 1),
-                at_x - np.float32(left),
-                at_y - np.float32(top),
-            )
-            if is_mosaic:
-                values = _mosaic_quad(plane, corner, width, across, down)
-            else:
-                values = _gray_quad(plane, corner, width, across, down)
-            out[0, x], out[1, x], out[2, x], out[3, x] = values
-        else:
-            offsets[0, x], offsets[1, x], at_edges[edge_count] = at_x, at_y, x
+    # Weights come first, for the whole row: that vectorizes, and leaves each quad a short chain of work.
+    count = out.shape[1]
+    corners, weights = np.empty(count, np.int32), np.empty((8, count), np.float32)
+    for x in range(count):
+        at_x = np.float32(np.int32(x)) * unit + offsets[0, x] * reach
+        at_y = np.float32(y) * unit + offsets[1, x] * reach
+        offsets[0, x], offsets[1, x] = at_x, at_y
+        is_inside = (at_x >= ONE) & (at_x < last_left) & (at_y >= ONE) & (at_y < last_top)
+        corners[x] = step * ((np.int32(at_y) - 1) * width + np.int32(at_x) - 1) if is_inside else AT_AN_EDGE
+    for axis in range(2):
+        _row_weights(offsets[axis], weights[4 * axis :])
+    at_edges, edge_count = np.empty(count, np.uint32), 0
+    for x in range(count):
+        across = weights[0, x], weights[1, x], weights[2, x], weights[3, x]
+        down = weights[4, x], weights[5, x], weights[6, x], weights[7, x]
+        corner = np.int64(corners[x])
+        if corner == AT_AN_EDGE:
+            at_edges[edge_count] = x
             edge_count += 1
+        elif is_mosaic:
+            out[0, x], out[1, x], out[2, x], out[3, x] = _mosaic_quad(plane, corner, width, across, down)
+        else:
+            out[0, x], out[1, x], out[2, x], out[3, x] = _gray_quad(plane, corner, width, across, down)
     _sample_edges(plane, step, offsets, at_edges[:edge_count], out)
