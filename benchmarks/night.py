@@ -54,7 +54,7 @@ def scores(scenes, models, peers):
 
 
 def milliseconds(size, models, peers):
-    shot, times = raw_sample(size), defaultdict(list)
+    shot, times = raw_sample(size, "dusk"), defaultdict(list)
     with ExitStack() as resources:
         runs = peers[shot.light] | open_models(models, shot.rig, resources)
         for _ in range(ROUNDS):

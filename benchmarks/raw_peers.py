@@ -1,21 +1,20 @@
 """What duolens is compared with on RAW frames. Both peers are told the light, which duolens has to find for itself."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from duolens.calibration.evaluation.sensors import BLACK_LEVEL, LIGHTS, MONO_ADVANTAGE, WHITE_BALANCE, WHITE_LEVEL
+from duolens.calibration.evaluation.sensors import BLACK_LEVEL, LIGHTS, WHITE_BALANCE, WHITE_LEVEL
 from duolens.runtime.backends.onnx_runtime import open_session
 from duolens.runtime.pixels.curves import CURVES
 
 PEDESTAL = 8  # electrons, added before the root so that the noise below black is kept
 ROOT_LOSS = 0.25  # electrons by which the square of a mean root falls short of the mean
-ROOT_STEPS = 40_000  # OpenCV demosaics only whole numbers
 QUAD_GAINS = np.take(WHITE_BALANCE, [0, 1, 1, 2]).astype(np.float32)
-TO_OPPONENT = np.float32([[0.3, 0.5, 0.2], [1, -1, 0], [0, -1, 1]])
-MATCHED_WIDTH = 700
+MATCHED_WIDTH = 512
 
 
 def light_of(codes):
@@ -28,7 +27,7 @@ def blurred(plane, sigma):
 
 @dataclass(frozen=True)
 class Tuning:
-    band: float  # pixels; finer detail may come from the mono camera
+    band: float  # half-size pixels; finer detail may come from the mono camera
     tolerance: float  # of the two cameras' disagreement
     mono_share: float
     luma_radius: int
@@ -37,67 +36,69 @@ class Tuning:
     chroma_epsilon: float
 
 
-# The best that a coordinate search found on training scenes.
+# From a coordinate search on training scenes. Luma's window is kept small, because it sets the time.
 TUNINGS = {
-    "day": Tuning(1.0, 0.02, 0.91, 2, 0.0059, 2, 0.0059),
-    "dusk": Tuning(0.88, 0.03, 0.8, 2, 0.02, 3, 0.012),
-    "night": Tuning(2.0, 0.038, 0.65, 6, 0.076, 8, 0.017),
+    "day": Tuning(0.52, 5, 0.67, 1, 2.8, 1, 1.07),
+    "dusk": Tuning(0.43, 7, 0.8, 2, 5, 1, 2.14),
+    "night": Tuning(0.71, 9, 0.65, 4, 12.1, 3, 2.86),
 }
 
 
 class OpenCVRaw:
-    """Both cameras, in the colour camera's view. It works on the root of the light, in which noise is about even."""
+    """Both cameras, in the colour camera's view. It works on bytes of the light's root, in which noise is about even.
+
+    Every full-size step is one call of OpenCV, and chroma is filtered at half size.
+    """
 
     def __init__(self, light, tuning=None):
         self.tuning, electrons = tuning or TUNINGS[light], LIGHTS[light]
         self.flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self.flow.setFinestScale(1)
-        pedestal, levels = PEDESTAL / electrons, light_of(np.arange(WHITE_LEVEL + 1, dtype=np.float32))
-        self.color_roots = [
-            np.rint(ROOT_STEPS * root(levels * gain, pedestal)).astype(np.uint16) for gain in QUAD_GAINS
-        ]
-        self.mono_roots = root(levels, pedestal / MONO_ADVANTAGE)
-        restored = (np.arange(2**16) / ROOT_STEPS) ** 2 - pedestal + ROOT_LOSS / electrons
+        self.pedestal = PEDESTAL / electrons
+        self.root_steps = 255 / (1 + self.pedestal) ** 0.5
+        restored = (np.arange(256) / self.root_steps) ** 2 - self.pedestal + ROOT_LOSS / electrons
         self.display = np.rint(255 * CURVES["srgb"].encode(restored.clip(0, 1))).astype(np.uint8)
 
     def __call__(self, mono, mosaic):
-        tuning, roots = self.tuning, np.empty_like(mosaic)
-        for (row, column), table in zip(np.ndindex(2, 2), self.color_roots):
-            roots[row::2, column::2] = table.take(without_hot_pixels(mosaic[row::2, column::2]))
-        rgb = cv2.cvtColor(roots, cv2.COLOR_BayerRGGB2RGB_EA).astype(np.float32)
-        luma, *chroma = cv2.split(cv2.transform(rgb, TO_OPPONENT / ROOT_STEPS))
-        luma = self.merged(luma, self.aligned(self.mono_roots.take(without_hot_pixels(mono)), luma))
+        tuning = self.tuning
+        rgb = cv2.cvtColor(self.roots(mosaic, site_gains(mosaic.shape)), cv2.COLOR_BayerRGGB2RGB_EA)
+        luma, *chroma = cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb))
+        luma = self.merged(luma, self.aligned(self.roots(mono, 1.0), luma))
         luma = cv2.bilateralFilter(luma, 2 * tuning.luma_radius + 1, tuning.luma_sigma, 0.6 * tuning.luma_radius)
-        chroma = guided(chroma, luma, tuning.chroma_radius, tuning.chroma_epsilon)
-        rgb = cv2.transform(cv2.merge([luma, *chroma]), np.linalg.inv(TO_OPPONENT) * ROOT_STEPS)
-        return self.display.take(cv2.add(rgb, (0, 0, 0, 0), dtype=cv2.CV_16U))
+        guide, *chroma = (shrunk(plane, 2).astype(np.float32) for plane in (luma, *chroma))
+        chroma = guided(chroma, guide, tuning.chroma_radius, tuning.chroma_epsilon)
+        chroma = (cv2.resize(cv2.convertScaleAbs(plane), luma.shape[::-1]) for plane in chroma)
+        return cv2.LUT(cv2.cvtColor(cv2.merge([luma, *chroma]), cv2.COLOR_YCrCb2RGB), self.display)
+
+    def roots(self, codes, gains):
+        light = cv2.multiply(codes - np.float32(BLACK_LEVEL), gains, scale=1 / (WHITE_LEVEL - BLACK_LEVEL))
+        return cv2.convertScaleAbs(cv2.sqrt(cv2.max(light + np.float32(self.pedestal), 0.0)), alpha=self.root_steps)
 
     def aligned(self, mono, luma):
         """The mono plane in the colour camera's view and at its brightness."""
-        height, width = luma.shape
-        ratio = max(1, round(width / MATCHED_WIDTH))
-        mono = mono * np.float32(cv2.mean(luma)[0] / cv2.mean(mono)[0])
-        small = (cv2.resize(plane, None, None, 1 / ratio, 1 / ratio, cv2.INTER_AREA) for plane in (luma, mono))
-        flow = self.flow.calc(*(cv2.convertScaleAbs(blurred(plane, 0.7), alpha=220) for plane in small), None)
-        x, y = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in (width, height)))
-        return cv2.remap(mono, x + cv2.resize(flow[..., 0] * ratio, (width, height)), y, cv2.INTER_CUBIC)
+        ratio = max(1, round(luma.shape[1] / MATCHED_WIDTH))
+        mono = cv2.convertScaleAbs(mono, alpha=cv2.mean(luma)[0] / cv2.mean(mono)[0])
+        flow = self.flow.calc(*(blurred(shrunk(plane, ratio), 0.7) for plane in (luma, mono)), None)
+        along_rows = cv2.resize(flow * np.float32([ratio, 0]), luma.shape[::-1])
+        return cv2.remap(mono, along_rows, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP)
 
     def merged(self, luma, mono):
         """Moves the luma's fine detail toward the mono camera's, as far as their coarser detail agrees."""
-        tuning, difference = self.tuning, mono - luma
-        coarse = blurred(difference, tuning.band)
-        mismatch = coarse - cv2.blur(coarse, (15, 15))
-        trust = cv2.exp(cv2.blur(mismatch * mismatch, (5, 5)) * np.float32(-1 / tuning.tolerance**2))
-        return luma + np.float32(tuning.mono_share) * trust * (difference - coarse)
+        tuning, difference = self.tuning, cv2.subtract(mono, luma, dtype=cv2.CV_32F)
+        coarse = blurred(shrunk(difference, 2), tuning.band)
+        mismatch = coarse - cv2.blur(coarse, (7, 7))
+        trust = tuning.mono_share * cv2.exp(cv2.blur(mismatch * mismatch, (3, 3)) * (-1 / tuning.tolerance**2))
+        trust, coarse = (cv2.resize(plane, luma.shape[::-1]) for plane in (trust, coarse))
+        return cv2.add(luma, trust * (difference - coarse), dtype=cv2.CV_8U)
 
 
-def root(light, pedestal):
-    return np.sqrt(np.maximum(light + np.float32(pedestal), 0))
+@cache
+def site_gains(shape):
+    return np.tile(QUAD_GAINS.reshape(2, 2), (shape[0] // 2, shape[1] // 2))
 
 
-def without_hot_pixels(codes):
-    neighbours = cv2.dilate(codes, np.uint8([[1, 1, 1], [1, 0, 1], [1, 1, 1]]))
-    return np.where(codes == WHITE_LEVEL, neighbours, codes)
+def shrunk(plane, ratio):
+    return cv2.resize(plane, None, None, 1 / ratio, 1 / ratio, cv2.INTER_AREA)
 
 
 def guided(planes, guide, radius, epsilon):
