@@ -16,10 +16,12 @@ from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.picture.bands import Bands
 from duolens.networks.color_view.picture.denoise import DeepDenoiser, LightDenoiser
 from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter
+from duolens.networks.layers import overall
 from duolens.runtime.model.color_view import MAP_RATIO
 
 Count = Annotated[int, Field(ge=1, le=128)]  # bounded, because a checkpoint's metadata is not trusted
 LARGEST_TRAINED_PITCH = 3
+LEFT_POWER = 4
 WORKING_KNEE = 0.1  # of the frame's level
 
 
@@ -97,7 +99,15 @@ def on_map(planes: Tensor, pitch: int, size: Sequence[int]) -> Tensor:
     return F.interpolate(planes, whole, mode="bilinear")[:, :, : size[0], : size[1]]
 
 
+def frame_left(left: Tensor) -> Tensor:
+    """The share of noise that the curve and the denoiser take the whole frame to have left.
+
+    It leans to the noisiest places: a denoiser copes with a cleaner place, but takes more noise for detail.
+    """
+    return overall(left**LEFT_POWER) ** (1 / LEFT_POWER)
+
+
 def denoise_maps(trust: Tensor, color_left: Tensor, mono_left: Tensor, uses_mono: Tensor) -> Tensor:
     """What the denoiser is told of each place: the trust, and where earlier frames have left more noise or less."""
-    color, mono = ((left / left.mean((2, 3), keepdim=True)).log() / 2 for left in (color_left, mono_left))
+    color, mono = ((left / frame_left(left)).log() / 2 for left in (color_left, mono_left))
     return torch.cat([trust * uses_mono, color, mono * uses_mono], 1)

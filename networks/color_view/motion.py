@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from duolens.networks.color_view.passes import sample
 from duolens.networks.layers import blur, double_smoothly, halve, overall
 
-PYRAMID_LEVELS = 3
 # The share of a window's error that its own step must explain for half of that step to be taken.
 WIDE_PROOF, NEAR_PROOF = 0.1, 0.5
 WIDE_WINDOW = 5  # near windows along its side
@@ -23,13 +22,11 @@ TINY = 1e-7
 
 
 def track(now: Tensor, past: Tensor) -> Tensor:
-    """The offsets (B, 2, h, w) at which `past` shows what `now` does. The sides must divide by 2 ** PYRAMID_LEVELS."""
-    pyramid = [torch.cat([now, past], 1)]
-    while len(pyramid) < PYRAMID_LEVELS:
-        pyramid.append(halve(pyramid[-1]))
-    offsets = _improve(pyramid[-1], torch.zeros_like(pyramid[-1]))
-    for pair in pyramid[-2::-1]:
-        offsets = _improve(pair, double_smoothly(2 * offsets))
+    """The offsets (B, 2, h, w) at which `past` shows what `now` does. The sides must divide by 8."""
+    half = halve(torch.cat([now, past], 1))
+    offsets = torch.zeros_like(quarter := halve(half))
+    for pair in (quarter, half):  # the memory's network takes the last step, at this size
+        offsets = double_smoothly(2 * _improve(pair, offsets))
     return offsets
 
 

@@ -11,7 +11,14 @@ from torch.nn import functional as F
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.fusion import align_conditions, denoise_conditions, denoise_maps, on_map, working_view
+from duolens.networks.color_view.fusion import (
+    align_conditions,
+    denoise_conditions,
+    denoise_maps,
+    frame_left,
+    on_map,
+    working_view,
+)
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
 from duolens.networks.color_view.picture.denoise import pyramid
 from duolens.networks.color_view.sensing.gate import plain_faults
@@ -94,8 +101,8 @@ def meter_frames(
     sight = Sight(has_light, has_light - faults[:, 1:2])
     metered = meter(balancer, color_small, mono_small, sight, Settings(*settings.split(1, 1)), Metered.unpack(earlier))
 
-    mono = mono.scaled(overall(mono_left))
-    color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(overall(color_left)).pack()))
+    mono = mono.scaled(frame_left(mono_left))
+    color = Noise.unpack(torch.where(is_gray, mono.pack(), color.scaled(frame_left(color_left)).pack()))
     levels = Levels.fit(color, mono, torch.where(is_gray, torch.ones_like(metered.balance), metered.balance))
     color_view = working_view(color_small, levels.balance / levels.quad_gain, color.level)
     mono_view = working_view(mono_small, torch.ones_like(mono.level), mono.level)
@@ -162,7 +169,7 @@ def judge(
     is_gray, uses_mono = faults[:, 1:2], (checks.amax(1, keepdim=True) <= 0).float() * (1 - chosen.refuses_mono)
 
     size, working = (rows.shape[0], columns.shape[0]), pitch.shape[0]
-    own_left = torch.where(is_gray > 0.5, overall(mono_left), overall(color_left))
+    own_left = torch.where(is_gray > 0.5, frame_left(mono_left), frame_left(color_left))
     mono_seen = passes.sample(mono_left, halve(offsets) / 2)
     color_map, mono_map = (
         on_map(left, 2 * working, size) for left in (color_left * (1 - is_gray) + is_gray, mono_seen)

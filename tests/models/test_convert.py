@@ -32,7 +32,7 @@ from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
-from duolens.sample import sample_capture
+from duolens.sample import raw_sample, sample_capture
 from duolens.weights import MODELS, SHIPPED, find_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -79,6 +79,25 @@ def test_files_of_every_version_give_the_picture_that_they_gave(version, tmp_pat
     for model in (checkpoint, tmp_path / "plain.pt", convert(checkpoint, tmp_path / "again.duolens")):
         found = duolens.fuse(shot.mono, shot.color, model)
         assert psnr(found.image, expected.image) > 55 and found.score == pytest.approx(expected.score, abs=0.05)
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version):
+    """These models are tiny, and have trained weights only in the noise meter and the bands."""
+    shots = [raw_sample((256, 192), "dusk", frame) for frame in range(4)]
+    singles = []
+    for name in (f"bundle-v{version}.duolens", f"checkpoint-v{version}.safetensors"):
+        with duolens.Pipeline(shots[0].rig, FIXTURES / name, "torch" if singles else "cpu", gate=False) as pipeline:
+            singles.append(pipeline.process(shots[-1].mono, shots[-1].color).image)
+            *_, last = pipeline.stream([shot.mono for shot in shots], [shot.color for shot in shots])
+        assert psnr(singles[-1], shots[-1].color_truth) > 20 and 25 < psnr(last.image, singles[-1]) < 55
+    assert psnr(*singles) > 50
+
+
+def test_a_state_dict_of_fast_without_overlapping_bands_opens(tmp_path):
+    weights = find_weights("fast").load().state_dict()
+    torch.save({name: value for name, value in weights.items() if "overlap" not in name}, tmp_path / "plain.pt")
+    assert not find_weights(tmp_path / "plain.pt").load().architecture.color_view.bands_overlap
 
 
 def test_a_paper_checkpoint_of_format_1_opens(shot, tmp_path):

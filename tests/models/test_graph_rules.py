@@ -41,7 +41,7 @@ def test_stored_bundles_give_the_same_picture_on_tensorrt(path, raw_shot, gpu):
     images = []
     for backend in ("cpu", "tensorrt"):
         with Pipeline(raw_shot.rig, path, backend) as pipeline:
-            images.append(pipeline.examine(raw_shot.mono, raw_shot.color, ["fused", "fallback"])[1])
+            images.append(pipeline.examine(raw_shot.mono, raw_shot.color, pipeline.plan.paths)[1])
     assert min(psnr(images[1][name], image) for name, image in images[0].items()) > 45
 
 

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 
 from duolens.networks.color_view import passes
 from duolens.networks.color_view.curve import Levels
-from duolens.networks.color_view.fusion import ColorFusion, denoise_conditions, denoise_maps, on_map
+from duolens.networks.color_view.fusion import ColorFusion, denoise_conditions, denoise_maps, frame_left, on_map
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
 from duolens.networks.color_view.sensing.noise import Noise
-from duolens.networks.layers import mosaic, overall
+from duolens.networks.layers import mosaic
 from duolens.runtime.model.color_view import MAP_RATIO
 from duolens.training.color_view import sensors
 from duolens.training.color_view.atlas import Atlas
@@ -133,10 +133,10 @@ class MemoryTask(StaticTask):
     def _denoised(self, plane: Tensor, noise_left: Tensor, noise: Noise, balance: Tensor, pitch: int) -> Tensor:
         """The picture from one camera alone. Only that can weigh a ghost against the noise that it saves."""
         no = torch.zeros_like(noise.level)
-        noise = noise.scaled(overall(noise_left))
+        noise = noise.scaled(frame_left(noise_left))
         levels = Levels.fit(noise, noise, balance)
         left = on_map(noise_left, pitch, [side // MAP_RATIO for side in CROP])
-        conditions = denoise_conditions(noise, noise, levels, no.expand(-1, 2, -1, -1), overall(noise_left), no)
+        conditions = denoise_conditions(noise, noise, levels, no.expand(-1, 2, -1, -1), frame_left(noise_left), no)
         cells = passes.to_cells(plane, torch.zeros_like(plane), levels)
         brief = Brief(*cells, denoise_maps(left, left, left, no), conditions, levels.pack(), no, no)
         return denoise(self._fusion, brief)[0]

@@ -16,6 +16,7 @@ from duolens.networks.color_view.fusion import (
     align_conditions,
     denoise_conditions,
     denoise_maps,
+    frame_left,
     on_map,
     working_view,
 )
@@ -72,7 +73,7 @@ def render(network: ColorFusion, shots: Shots, layout: Layout, reach: int, uses_
     cameras, pitch = (shots.color, shots.mono), layout.pitch
     patches = torch.cat([sample_patches(camera.single.noisy) for camera in cameras])
     measured = network.noise(patches, torch.cat([camera.kind for camera in cameras])).pack().chunk(2)
-    left = [camera.noise_left.mean((2, 3), keepdim=True) for camera in cameras]
+    left = [frame_left(camera.noise_left) for camera in cameras]
     color_noise, mono_noise = (Noise.unpack(packed.detach()).scaled(share) for packed, share in zip(measured, left))
     levels = Levels.fit(color_noise, mono_noise, shots.balance)
 

@@ -50,8 +50,7 @@ def _quad_sampler(step: int) -> Any:
 
             along_x, along_y = arguments[3:]
             upper, lower = (
-                total([(load(step * tap + line), spread(along_y, tap, row)) for tap in range(4)])
-                for line in range(2)
+                total([(load(step * tap + line), spread(along_y, tap, row)) for tap in range(4)]) for line in range(2)
             )
             sites = [0, 1, LANES, LANES + 1]
             taps = [pick(upper, lower, [step * tap + site for site in sites]) for tap in range(4)]
