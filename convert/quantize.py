@@ -24,6 +24,7 @@ from duolens.calibration.verification.probes import ErrorMeter, error_meters
 from duolens.calibration.verification.sensitivity import LayerCost, layer_costs, record_inputs
 from duolens.calibration.verification.trials import paths_of, run_trial, truth_of
 from duolens.calibration.verification.verification import Limits, check_losses, loss_of
+from duolens.convert.rounding import equalize, measure_channels, round_weights_again
 from duolens.runtime.backends import ort
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
@@ -52,6 +53,7 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
     Ranges are the largest values seen. Tighter ones are better on average, but clip on vivid scenes.
     """
     model = onnx.load_from_string(graph)
+    model, channels = equalize(model, measure_channels(model, feeds))
     options = {
         "ActivationSymmetric": True,
         "QuantizeBias": False,
@@ -62,7 +64,7 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "int8.onnx"
             quantization.quantize_static(
-                model,
+                copy.deepcopy(model),
                 path,
                 Reader(feeds),
                 per_channel=True,
@@ -70,9 +72,11 @@ def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
                 nodes_to_quantize=layer_names(model),
                 extra_options=options,
             )
-            return onnx.load(path)
+            rounded = onnx.load(path)
     finally:
         logging.disable(logging.NOTSET)
+    round_weights_again(rounded, model, channels)
+    return rounded
 
 
 def _with_clipped_squares(exact: onnx.ModelProto, rounded: onnx.ModelProto, meter: ErrorMeter) -> onnx.ModelProto:

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 LAYER_PREFIX = "layer:"
+EQUALIZED = "/equalized"  # ends the name of a layer's input whose channels are scaled for rounding
 _PRECISION_OPS = ("QuantizeLinear", "DequantizeLinear", "Cast")
 
 
@@ -52,12 +53,12 @@ def transplant(reference: onnx.ModelProto, deployed: onnx.ModelProto, names: Col
     nodes: list[onnx.NodeProto] = []
 
     def borrow(tensor: str, owner: str, source: str) -> str:
-        """Copies the casts and Q/DQ nodes that lead to `tensor`, reading from `source` in the float graph."""
+        """Copies the casts, scalings and Q/DQ nodes that lead to `tensor`, reading from `source` in the float graph."""
         renamed = f"{owner}/{tensor}"
         if tensor in weights:
             model.graph.initializer.append(weights[tensor])
             model.graph.initializer[-1].name = renamed
-        elif tensor in producers and producers[tensor].op_type in _PRECISION_OPS:
+        elif tensor in producers and (producers[tensor].op_type in _PRECISION_OPS or tensor.endswith(EQUALIZED)):
             node = copy.deepcopy(producers[tensor])
             node.input[:] = [borrow(name, f"{renamed}/{index}", source) for index, name in enumerate(node.input)]
             node.output[0] = node.name = renamed

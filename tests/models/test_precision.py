@@ -11,9 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from duolens.calibration import verify
-from duolens.calibration.verification.examples import CHECK_SIZE, record_examples
+from duolens.calibration.verification.examples import CHECK_SIZE, record_examples, run_graph
+from duolens.calibration.verification.layers import int8_layers, transplant
 from duolens.convert import convert
 from duolens.convert.half import to_half
+from duolens.convert.quantize import quantize_graph
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
 from duolens.sample import raw_sample
@@ -39,7 +41,7 @@ def bright(tmp_path_factory):
 def test_int8_holds_in_every_light_whatever_the_captures_light(light, cli, bright, tmp_path):
     folder = captures_folder(tmp_path / "captures", light)
     bundle = convert("fast", tmp_path / "int8", precision="int8", captures=folder, rig=folder / "rig.yaml")
-    assert bundle.manifest.int8_shares["denoise"] > {"day": 0.4, "night": 0.2}[light]
+    assert bundle.manifest.int8_shares["denoise"] > 0.4
     options = "--rig", bright / "rig.yaml", "--view", "color", "--no-layers", "--json"
     done = cli("verify", tmp_path / "int8", "--captures", bright, *options)
     found = json.loads(done.out)["results"]
@@ -74,3 +76,29 @@ def test_fp16_does_not_overflow_around_lamps(model):
     graph = to_half(onnx.load_from_string(exact.graphs["denoise"]))
     assert any(weight.data_type == TensorProto.FLOAT16 for weight in graph.graph.initializer)
     assert all(np.isfinite(output).all() for output in ReferenceEvaluator(graph).run(None, feed))
+
+
+def in_float_and_int8(weight, planes):
+    """What a model of one layer gives."""
+    ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, f"{name}s", 32, 32])] for name in "xy")
+    layer = helper.make_node("Conv", ["x", "w"], ["y"], "layer:one")
+    graph = helper.make_graph([layer], "one", *ports, [numpy_helper.from_array(np.float32(weight), "w")])
+    exact = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    feeds = [{"x": np.float32(planes)}]
+    rounded = transplant(exact, quantize_graph(exact.SerializeToString(), feeds), ["layer:one"])
+    assert int8_layers(rounded)
+    return [run_graph(model.SerializeToString(), feeds)[0] for model in (exact, rounded)]
+
+
+def test_int8_keeps_quiet_channels_beside_a_loud_one():
+    random, loudness = np.random.default_rng(0), np.reshape([40] + [1] * 15, (16, 1, 1))
+    weight, planes = random.normal(size=(8, 16, 1, 1)), random.normal(size=(1, 16, 32, 32))
+    expected, found = in_float_and_int8(weight / loudness, planes * loudness)
+    assert (found - expected).std() < 0.05 * expected.std()  # one range for all would lose 0.37
+
+
+def test_in_int8_a_filter_that_ignores_the_level_still_does():
+    random = np.random.default_rng(0)
+    weight, planes = random.normal(size=(8, 16, 1, 1)), 100 + random.normal(size=(1, 16, 32, 32))
+    expected, found = in_float_and_int8(weight - weight.mean(1, keepdims=True), planes)
+    assert np.abs((found - expected).mean((2, 3))).mean() < 0.7

@@ -42,10 +42,10 @@ def test_every_network_of_every_model_trains(cli, train, shot, tmp_path, options
 
 def test_the_colour_views_parts_train_together_and_resume(cli, train, tmp_path, monkeypatch):
     """As on a GPU. Their weights are then those that they reach one by one."""
-    options = ("--part", "memory", "--part", "balance", "--steps")
+    options = ("--part", "color", "--part", "balance", "--steps")
     assert cli(*train("apart", *options, 2)).status == 0
     monkeypatch.setattr(run, "stages", lambda parts, on_gpu: stages(parts, on_gpu=True))
-    assert stages(["color", "balance", "gate"], on_gpu=True) == [["color", "balance"], ["gate"]]
+    assert stages(["color", "memory", "balance"], on_gpu=True) == [["color", "balance"], ["memory"]]
     assert cli(*train("together", *options, 2)).status == 0
     apart, together = (load_file(tmp_path / name / "model.safetensors") for name in ("apart", "together"))
     assert all(torch.equal(apart[name], together[name]) for name in apart)

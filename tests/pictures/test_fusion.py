@@ -46,7 +46,7 @@ def test_extreme_shapes(size):
     with Pipeline(shot.rig, view="mono") as pipeline:
         _, images = pipeline.examine(shot.mono, shot.color, ["fused", "fallback"])
     assert psnr(images["fused"], shot.truth) > 20
-    assert psnr(images["fallback"], shot.color_truth) > 28
+    assert psnr(images["fallback"], shot.color_truth) > 29
 
 
 @pytest.mark.parametrize("side", TURNS)

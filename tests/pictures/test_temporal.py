@@ -38,7 +38,7 @@ def last_gain(shots, area=np.s_[:]):
     return psnr(with_past[area], shots[-1].color_truth[area]) - psnr(alone[area], shots[-1].color_truth[area])
 
 
-@pytest.mark.parametrize(("speed", "least_gain"), [((0, 0), 2), ((2.4, 0.7), 0.5), ((-0.6, 5.3), 0.5)])
+@pytest.mark.parametrize(("speed", "least_gain"), [((0, 0), 3), ((2.4, 0.7), 1.5), ((-0.6, 5.3), 1.5)])
 def test_earlier_frames_add_light(views, speed, least_gain):
     assert last_gain(film(views, speed)) > least_gain
 
@@ -54,6 +54,18 @@ def test_a_cut_a_mover_and_a_change_of_exposure_leave_no_ghost(views):
     assert last_gain(film(views, change=cross), np.s_[72:148, 130:235]) > -0.2
     assert last_gain(film(views, change=at_the_end(np.flipud))) > -0.2
     assert last_gain(film(views, change=at_the_end(lambda view: (view * 0.8).astype(np.uint8)))) > -0.2
+
+
+def test_a_dark_thing_on_a_dark_ground_leaves_no_ghost(views):
+    """The two colours are about an electron apart, so only a wide window can tell them apart."""
+
+    def cross(view, frame):
+        view[60:160] = (60, 15, 10)
+        view[80:140, 30 + 15 * frame : 90 + 15 * frame] = (10, 30, 45)
+        return view
+
+    red, _, blue = streamed(film(views, change=cross))[-1][90:130, 175:215].mean((0, 1))
+    assert red < 25 and blue > 35
 
 
 def test_a_lamp_that_blinks_for_one_frame_is_shown_for_one_frame(views):
