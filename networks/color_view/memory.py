@@ -20,7 +20,9 @@ LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
 WINDOW = 6  # small pixels along the side of `blur(halve(...))`
 HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error
-ODDS_PER_SURPRISE, MOST_SURPRISE = 0.7, 20
+MOST_SURPRISE = 20
+# Log odds per unit of surprise. In a stream a ghost lasts for many frames, which training on two does not show.
+ODDS_IN_TRAINING, ODDS_IN_STREAMS = 0.7, 1.6
 CUT_TRUST, CUT_SPREAD = 0.35, 0.06  # a frame whose mean trust is under this shows another scene
 
 
@@ -38,7 +40,7 @@ def first_offsets(now: Tensor, past: Tensor, noise: Noise) -> Tensor:
 
 
 def _faint_change(now: Tensor, moved: Tensor, noise_left: Tensor, noise: Noise, pitch: Tensor) -> Tensor:
-    """Log odds that a wide window has changed. A dark thing on a dark ground hides in the noise of any small one."""
+    """The surprise at a wide window's change. A dark thing on a dark ground hides in the noise of any small one."""
     colors = now.shape[1]
     totals = [overall(small).sum(1, keepdim=True) + noise.level for small in (now, moved)]
     difference, light = blur(halve(torch.cat([now - moved * (totals[0] / totals[1]), now], 1))).chunk(2, 1)
@@ -46,7 +48,7 @@ def _faint_change(now: Tensor, moved: Tensor, noise_left: Tensor, noise: Noise, 
     samples = (2 * pitch * WINDOW).square() / colors
     surprise = (difference.square() / (variance * (1 / samples + HARMLESS_CHANGE))).sum(1, keepdim=True)
     beyond_noise = blur(surprise) - colors - 1  # noise alone gives each colour about one
-    return double_smoothly(beyond_noise.clamp(0, MOST_SURPRISE) * ODDS_PER_SURPRISE)
+    return double_smoothly(beyond_noise.clamp(0, MOST_SURPRISE))
 
 
 def _least_read(noise: Noise) -> Tensor:
@@ -78,7 +80,8 @@ class Memory(nn.Module):
         refined = self.refiner(offsets, halve(noise_left).log() / 2, sums, change + 1, conditions, pitch)
 
         noise_left = noise_left.clamp(LEAST_NOISE_LEFT, 1)
-        trust = torch.sigmoid(2 * refined.trust + 1 - _faint_change(now, moved, noise_left, noise, pitch))
+        odds = ODDS_IN_TRAINING if self.training else ODDS_IN_STREAMS
+        trust = torch.sigmoid(2 * refined.trust + 1 - odds * _faint_change(now, moved, noise_left, noise, pitch))
         # After a cut, some places look alike by chance.
         trust = trust * torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)
         weight = trust / (1 + noise_left)  # with full trust, the weight that leaves the least noise
