@@ -17,6 +17,8 @@ from duolens.networks.color_view.sensing.noise import Noise
 from duolens.networks.layers import blur, double_smoothly, halve, overall
 
 LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
+BLURRING_MOVE = 0.5  # pixels
+FADING_IN_MOTION = 0.3  # about six frames then count
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
 WINDOW = 6  # small pixels along the side of `blur(halve(...))`
 HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error
@@ -84,7 +86,9 @@ class Memory(nn.Module):
         trust = torch.sigmoid(2 * refined.trust + 1 - odds * _faint_change(now, moved, noise_left, noise, pitch))
         # After a cut, some places look alike by chance.
         trust = trust * torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)
-        weight = trust / (1 + noise_left)  # with full trust, the weight that leaves the least noise
+        # With full trust, this weight leaves the least noise. But each move blurs the past, so then it fades sooner.
+        moves = ((refined.flow * (2 * pitch / BLURRING_MOVE)).square().sum(1, keepdim=True)).clamp_max(1)
+        weight = trust / (1 + torch.maximum(noise_left, moves * FADING_IN_MOTION))
         brightness = [(small * trust).mean((1, 2, 3), keepdim=True) + 1e-3 * noise.level for small in (now, moved)]
         gain = (brightness[0].abs() / (brightness[1].abs() + 1e-12)).clamp(1 / LARGEST_GAIN, LARGEST_GAIN)
         terms = torch.cat([gain, noise.shot, _least_read(noise)], 1)

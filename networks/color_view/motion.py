@@ -24,10 +24,10 @@ TINY = 1e-7
 def track(now: Tensor, past: Tensor) -> Tensor:
     """The offsets (B, 2, h, w) at which `past` shows what `now` does. The sides must divide by 8."""
     half = halve(torch.cat([now, past], 1))
-    offsets = torch.zeros_like(quarter := halve(half))
-    for pair in (quarter, half):  # the memory's network takes the last step, at this size
-        offsets = double_smoothly(2 * _improve(pair, offsets))
-    return offsets
+    quarter = halve(half)
+    coarse = _improve(quarter, _improve(quarter, torch.zeros_like(quarter)))  # one step falls short of a fast pan
+    fine = _improve(half, double_smoothly(2 * coarse))
+    return double_smoothly(2 * fine)  # the memory's network takes the last step
 
 
 def _improve(pair: Tensor, offsets: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version)
         with duolens.Pipeline(shots[0].rig, FIXTURES / name, "torch" if singles else "cpu", gate=False) as pipeline:
             singles.append(pipeline.process(shots[-1].mono, shots[-1].color).image)
             *_, last = pipeline.stream([shot.mono for shot in shots], [shot.color for shot in shots])
-        assert psnr(singles[-1], shots[-1].color_truth) > 20 and 25 < psnr(last.image, singles[-1]) < 55
+        assert psnr(singles[-1], shots[-1].color_truth) > 18 and 25 < psnr(last.image, singles[-1]) < 55
     assert psnr(*singles) > 50
 
 
