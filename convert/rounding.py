@@ -48,7 +48,7 @@ def measure_channels(model: onnx.ModelProto, feeds: list[Feed]) -> dict[str, Cha
     session = open_session(probe.SerializeToString(), {}, thread_count(None))
     found = list(zip(*(session.run(None, feed) for feed in feeds)))
     return {
-        name: Channels(np.max(peaks, 0), np.sum(products, 0, np.float64))
+        name: Channels(np.max(peaks, 0), np.array(products, np.float64).sum(0))
         for name, peaks, products in zip(tensors, found[::2], found[1::2])
     }
 

@@ -116,7 +116,7 @@ def _with_flaws(color: Tensor, dice: Dice) -> Tensor:
     some = slice(1, None, FRINGED_EVERY)
     root = (color[some] + 0.01).sqrt()
     own_dice = Dice(len(root), dice.device)
-    x, y = centred(*root.shape[2:], root)
+    x, y = centred(root.shape[2], root.shape[3], root)
     # An earlier camera's mosaic lay on another grid, so its false colour beats against this one's.
     across, down, scale = own_dice.between(-1, 1), own_dice.between(-1, 1), 1 + own_dice.mostly_small(0.02)
     seen = read_at(root, x * scale + across, y * scale + down)
