@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from duolens.training.color_view.dice import Dice
 from duolens.training.color_view.optics import centred, defocus, read_at
@@ -13,6 +14,7 @@ from duolens.training.color_view.scenes import Scene
 
 OUT_OF_FOCUS = 2.2  # the deviation of a blur, in pixels, from which a lens has nothing to add
 CAPPED_SHARE = 0.08
+FINGER_SHARE = 0.12
 
 
 class MonoView(NamedTuple):
@@ -37,12 +39,10 @@ def mono_view(scene: Scene, dice: Dice, reach: int) -> MonoView:
     light = dice.sometimes(0.015, (light - scene.mono.mean((2, 3), keepdim=True)).abs(), curved)  # a strange response
     coarse = height // 4, width // 4
     shading = dice.sometimes(0.4, dice.field((2, 3), coarse) * dice.between(0, 0.2)).exp()
-    finger = dice.chance(0.05) * ((dice.field((2, 3), coarse) - dice.between(0, 1)) * dice.log_between(1, 10)).clamp(
-        0, 1
-    )
-    shading = torch.nn.functional.interpolate(
-        shading * (1 - finger * dice.between(0.8, 1)), (height, width), mode="bilinear"
-    )
+    covered = ((dice.field((2, 3), coarse) - dice.between(-0.3, 0.7)) * dice.log_between(2, 15)).clamp(0, 1)
+    # A finger lets so little through that the mono camera would take any shadow behind it for black.
+    finger = dice.log_between(0.003, 0.2) ** (covered * dice.chance(FINGER_SHARE))
+    shading = F.interpolate(shading * finger, (height, width), mode="bilinear")
     exposure = dice.sometimes(0.05, dice.log_between(1.5, 9), dice.between(0.5, 1.1))
     return MonoView(light * shading * exposure, elsewhere | bent | wrong_side, softness > OUT_OF_FOCUS)
 

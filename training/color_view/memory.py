@@ -23,7 +23,7 @@ from duolens.training.color_view.losses import display_error, flow_loss, picture
 from duolens.training.color_view.optics import centred, mix_colors, read_at, to_display, to_light
 from duolens.training.color_view.render import Brief, denoise
 from duolens.training.color_view.scenes import draw_lamp, draw_outline, draw_palette, opacity
-from duolens.training.color_view.shots import draw_noise_left
+from duolens.training.color_view.shots import draw_noise_left, kept_luma
 from duolens.training.loop import StaticTask
 
 CROP = (192, 384)
@@ -118,10 +118,7 @@ class MemoryTask(StaticTask):
         )
 
         if is_mosaic:
-            # Over moving frames the mosaic's false detail averages out, so the past's luma is nearer the truth.
-            red, green, blue = (clip.past / balance).clamp_max(1).split(1, 1)
-            luma = torch.lerp((red + 2 * green + blue) / 4, passes.mosaic_luma(past), 0.5)
-            luma = luma + passes.mosaic_luma(seen_before - past)
+            luma = kept_luma(seen_before, (clip.past / balance).clamp_max(1))
             blended = passes.blend_mosaic(seen, luma, seen_before - luma, recalled.motion, pitch, recalled.terms)[0]
         else:
             blended = passes.blend_plane(seen, seen_before, recalled.motion, pitch, recalled.terms)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from duolens.networks.color_view.passes import sample_sharply
+from duolens.networks.color_view.passes import mosaic_luma, sample_sharply
 from duolens.networks.layers import mosaic
 from duolens.runtime.model.color_view import MAP_RATIO
 from duolens.training.color_view import sensors
@@ -118,6 +118,16 @@ def draw_noise_left(dice: Dice, frames: Tensor, size: Sequence[int]) -> Tensor:
     return frames ** (dice.chance(0.8) * forgotten - 1)
 
 
+def kept_luma(plane: Tensor, light: Tensor) -> Tensor:
+    """The luma that a stream keeps of `plane`, a noisy mosaic of `light`.
+
+    Over moving frames the mosaic's false detail averages out, so this is nearer the truth than one frame's.
+    """
+    red, green, blue = light.split(1, 1)
+    false_detail = mosaic_luma(mosaic(light)) - (red + 2 * green + blue) / 4
+    return mosaic_luma(plane) - false_detail / 2
+
+
 def _average(
     single: Recording, some: slice, light: Tensor, frames: Tensor, motion: Tensor, dice: Dice
 ) -> tuple[Tensor, Tensor]:
@@ -128,11 +138,12 @@ def _average(
     weight = F.interpolate(noise_left, (height, width), mode="bilinear")
     earlier = sample_sharply(light, motion.expand(-1, -1, height, width))
     other_noise = (noisy - clean) * torch.randn_like(noisy).sign() * (weight / (1 - weight + 1e-3)).sqrt()
+    back = -motion.expand(-1, -1, height, width)
     if light.shape[1] == 3:
-        back = -motion.expand(-1, -1, height // 2, width // 2) / 2
-        past = F.pixel_shuffle(sample_sharply(F.pixel_unshuffle(mosaic(earlier) + other_noise, 2), back), 2) - mosaic(
-            light
-        )
+        plane = mosaic(earlier) + other_noise
+        luma = kept_luma(plane, earlier)
+        colors = sample_sharply(F.pixel_unshuffle(plane - luma, 2), back[:, :, ::2, ::2] / 2)
+        past = sample_sharply(luma, back) + F.pixel_shuffle(colors, 2) - mosaic(light)
     else:
-        past = sample_sharply(earlier + other_noise, -motion.expand(-1, -1, height, width)) - light
+        past = sample_sharply(earlier + other_noise, back) - light
     return torch.lerp(clean + past, noisy, weight), noise_left
