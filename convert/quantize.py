@@ -29,6 +29,7 @@ from duolens.runtime.backends import ort
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
+from duolens.runtime.model.spec import ColorView
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.workers import Workers
 
@@ -47,13 +48,15 @@ class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
         return next(self._feeds, None)
 
 
-def quantize_graph(graph: bytes, feeds: list[Feed]) -> onnx.ModelProto:
+def quantize_graph(graph: bytes, feeds: list[Feed], *, equalizes: bool) -> onnx.ModelProto:
     """Every learned convolution in INT8, as TensorRT wants it: signed, symmetric, with float biases.
 
     Ranges are the largest values seen. Tighter ones are better on average, but clip on vivid scenes.
     """
     model = onnx.load_from_string(graph)
-    model, channels = equalize(model, measure_channels(model, feeds))
+    channels = measure_channels(model, feeds)
+    if equalizes:
+        model, channels = equalize(model, channels)
     options = {
         "ActivationSymmetric": True,
         "QuantizeBias": False,
@@ -115,7 +118,12 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
     exact = quantizable(reference, feeds)
     meters = error_meters(reference, exact, captures)
-    rounded = {graph: quantize_graph(reference.graphs[graph], feeds[graph]) for graph in exact}
+    # Only the colour view needs equalizing. The mono view's layers read colours, which it would clip on vivid scenes.
+    of_color_view = {graph for graph in exact if reference.spec.named(graph).path in ColorView.paths}
+    rounded = {
+        graph: quantize_graph(reference.graphs[graph], feeds[graph], equalizes=graph in of_color_view)
+        for graph in exact
+    }
     rounded |= {graph: _with_clipped_squares(exact[graph], rounded[graph], meter) for graph, meter in meters.items()}
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
     costs = [cost for graph in meters for cost in layer_costs(graph, exact[graph], rounded[graph], meters[graph])]

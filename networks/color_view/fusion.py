@@ -35,10 +35,19 @@ class ColorArchitecture:
     width: Count
     is_deep: bool
     bands_overlap: bool = False
+    bounds_lag: bool = False
 
 
 FAST = ColorArchitecture(
-    45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False, bands_overlap=True
+    45_000,
+    match_width=16,
+    refine_width=16,
+    refinements=1,
+    bands=16,
+    width=32,
+    is_deep=False,
+    bands_overlap=True,
+    bounds_lag=True,
 )
 QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=32, width=64, is_deep=True)
 
@@ -51,9 +60,12 @@ class ColorFusion(nn.Module):
         self.search = Search(architecture.match_width)
         self.refiners = nn.ModuleList(Refiner(architecture.refine_width) for _ in range(architecture.refinements))
         self.inspector = Inspector(architecture.refine_width)
-        denoiser = DeepDenoiser if architecture.is_deep else LightDenoiser
         bands = Bands(architecture.bands, overlap=architecture.bands_overlap)
-        self.denoiser: nn.Module = denoiser(bands, architecture.width)
+        self.denoiser: nn.Module = (
+            DeepDenoiser(bands, architecture.width)
+            if architecture.is_deep
+            else LightDenoiser(bands, architecture.width, bounds_lag=architecture.bounds_lag)
+        )
 
 
 def working_view(small: Tensor, gain: Tensor, level: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from duolens.networks.color_view.sensing.noise import Noise
 from duolens.networks.layers import blur, double_smoothly, halve, overall
 
 LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
+SAME_FRAME = 1e-4  # of the level: the largest change that rounding could make
 BLURRING_MOVE = 0.5  # pixels
 FADING_IN_MOTION = 0.3  # about six frames then count
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
@@ -86,6 +87,8 @@ class Memory(nn.Module):
         trust = torch.sigmoid(2 * refined.trust + 1 - odds * _faint_change(now, moved, noise_left, noise, pitch))
         # After a cut, some places look alike by chance.
         trust = trust * torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)
+        # A frame that is sent again brings its noise again, so averaging would take out none of it.
+        trust = trust * ((now - past).abs().amax((1, 2, 3), keepdim=True) > SAME_FRAME * noise.level).float()
         # With full trust, this weight leaves the least noise. But each move blurs the past, so then it fades sooner.
         moves = ((refined.flow * (2 * pitch / BLURRING_MOVE)).square().sum(1, keepdim=True)).clamp_max(1)
         weight = trust / (1 + torch.maximum(noise_left, moves * FADING_IN_MOTION))

@@ -48,7 +48,7 @@ def int8(stereo_folder, tmp_path_factory):
 def all_in_int8(bundle, *captures):
     feeds = record_inputs(bundle, captures)
     graphs = {
-        name: quantize_graph(bundle.graphs[name], feeds[name]).SerializeToString()
+        name: quantize_graph(bundle.graphs[name], feeds[name], equalizes=False).SerializeToString()
         for name in quantizable(bundle, feeds)
     }
     return replace(bundle, graphs=bundle.graphs | graphs)

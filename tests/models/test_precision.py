@@ -85,7 +85,7 @@ def in_float_and_int8(weight, planes):
     graph = helper.make_graph([layer], "one", *ports, [numpy_helper.from_array(np.float32(weight), "w")])
     exact = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     feeds = [{"x": np.float32(planes)}]
-    rounded = transplant(exact, quantize_graph(exact.SerializeToString(), feeds), ["layer:one"])
+    rounded = transplant(exact, quantize_graph(exact.SerializeToString(), feeds, equalizes=True), ["layer:one"])
     assert int8_layers(rounded)
     return [run_graph(model.SerializeToString(), feeds)[0] for model in (exact, rounded)]
 

@@ -85,6 +85,11 @@ def test_results_repeat_with_any_threads_and_single_frames_remember_nothing(view
     assert min(map(psnr, singles, streamed(shots, temporal=False))) > 55 and psnr(first[-1], singles[-1]) < 40
 
 
+def test_a_frame_that_is_sent_again_is_not_taken_for_more_light(views):
+    shots = film(views)[:1] * 5
+    assert psnr(streamed(shots)[-1], streamed(shots, temporal=False)[-1]) > 55
+
+
 def test_a_long_gap_forgets(views):
     shots, times = film(views)[:4], (0, 0.03, 0.06, 5)
     with Pipeline(shots[0].rig) as pipeline:

@@ -34,7 +34,7 @@ def mono_view(scene: Scene, dice: Dice, reach: int) -> MonoView:
     light = torch.where(elsewhere, light.roll(1, 0), torch.where(bent | wrong_side, lost, light))
 
     softness = dice.sometimes(0.05, dice.between(1, 4), dice.sometimes(0.2, dice.between(0.3, 0.8)))
-    light = defocus(light, softness, 8)
+    light = defocus(light, softness, 8).clamp_min(0)  # a capture's noise goes below black, where no curve is defined
     curved = (light + 1e-5) ** dice.sometimes(0.15, dice.between(0.7, 1.3), 1.0)
     light = dice.sometimes(0.015, (light - scene.mono.mean((2, 3), keepdim=True)).abs(), curved)  # a strange response
     coarse = height // 4, width // 4

@@ -45,10 +45,20 @@ def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
     luma, chroma, mono = soft.split([1, 2, 1], 1)
     luma = F.relu(luma) + 0.25
     # Where it is not trusted, a far brighter mono frame shows another thing, and would lift a shadow.
-    brighter_by = F.relu(mono).add(0.25).div(luma).log().minimum(UNTRUSTED_LEAD + (1 - UNTRUSTED_LEAD) * maps[:, :1])
+    brighter_by = F.relu(mono).add(0.25).div(luma).log().minimum(_most_lead(maps))
     tones = [chroma / luma, brighter_by, luma.log() - 1.5]
     hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones], 1)
     return Pyramid(eighth[:, :3], details, hints, maps, (maps[:, :1] + LEAST_TRUST).log())
+
+
+def _most_lead(maps: Tensor) -> Tensor:
+    return UNTRUSTED_LEAD + (1 - UNTRUSTED_LEAD) * maps[:, :1]
+
+
+def with_bounded_lag(coarse: Pyramid) -> Pyramid:
+    """Where it is not trusted, a far darker mono frame is covered, and would sink a shadow."""
+    others, brighter_by, brightness = coarse.hints.split([HINTS - 2, 1, 1], 1)
+    return coarse._replace(hints=torch.cat([others, brighter_by.maximum(-_most_lead(coarse.maps)), brightness], 1))
 
 
 class Denoised(NamedTuple):
@@ -128,9 +138,10 @@ class EnergyGate(nn.Module):
 class LightDenoiser(nn.Module):
     """Touches each cell as seldom as it can: its gates are set by the bands' own energy and by the context."""
 
-    def __init__(self, bands: Bands, width: int) -> None:
+    def __init__(self, bands: Bands, width: int, *, bounds_lag: bool) -> None:
         super().__init__()
         self.bands, count = bands, bands.count
+        self.bounds_lag = bounds_lag  # it is too small to learn that bound, as `DeepDenoiser` does
         self.read_chroma, self.read_luma = (Conv(count, width, 2, 2, gain=0.3) for _ in range(2))
         self.read_energy, self.read_dissent = (Conv(count, width, 2, 2, gain=0.1) for _ in range(2))
         self.context = Context(width, width + 16, 0)
@@ -138,6 +149,7 @@ class LightDenoiser(nn.Module):
         self.belief, self.luma_gate, self.chroma_gate = (EnergyGate(count, width, slope) for slope in (-0.1, 0.5, 0.3))
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
+        coarse = with_bounded_lag(coarse) if self.bounds_lag else coarse
         luma, chroma, difference = self.bands.split(color, mono)
         dissent = difference * difference
         sizes = torch.tanh(self.read_energy(luma * luma) + self.read_dissent(dissent))
