@@ -112,18 +112,23 @@ def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelPro
     return {name: model for name, model in models.items() if layer_names(model)}
 
 
+def quantize_graphs(bundle: Bundle, feeds: dict[str, list[Feed]]) -> dict[str, onnx.ModelProto]:
+    """Only the colour view is equalized. The mono view's layers read colours, which that would clip on vivid scenes."""
+    return {
+        name: quantize_graph(
+            bundle.graphs[name], feeds[name], equalizes=bundle.spec.named(name).path in ColorView.paths
+        )
+        for name in quantizable(bundle, feeds)
+    }
+
+
 def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bundle:
     if max(_contrast(capture) for capture in captures if not capture.condition) < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
     exact = quantizable(reference, feeds)
     meters = error_meters(reference, exact, captures)
-    # Only the colour view needs equalizing. The mono view's layers read colours, which it would clip on vivid scenes.
-    of_color_view = {graph for graph in exact if reference.spec.named(graph).path in ColorView.paths}
-    rounded = {
-        graph: quantize_graph(reference.graphs[graph], feeds[graph], equalizes=graph in of_color_view)
-        for graph in exact
-    }
+    rounded = quantize_graphs(reference, feeds)
     rounded |= {graph: _with_clipped_squares(exact[graph], rounded[graph], meter) for graph, meter in meters.items()}
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
     costs = [cost for graph in meters for cost in layer_costs(graph, exact[graph], rounded[graph], meters[graph])]

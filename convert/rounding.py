@@ -83,8 +83,8 @@ def round_weights_again(rounded: onnx.ModelProto, exact: onnx.ModelProto, channe
     dequantizers = {node.name: producers[node.input[1]] for node in rounded.graph.node if is_layer(node)}
     for layer in filter(is_layer, exact.graph.node):
         weight, products = weights[layer.input[1]], channels[layer.input[0]].products
-        if weight.shape[1] == len(products):  # not in groups
-            codes, steps = (stored[name] for name in dequantizers[layer.name].input[:2])
+        codes, steps = (stored.get(name) for name in dequantizers[layer.name].input[:2])
+        if codes and steps and weight.shape[1] == len(products):  # stored already rounded, and not in groups
             in_steps = weight / numpy_helper.to_array(steps).reshape(-1, 1, 1, 1)
             codes.CopyFrom(numpy_helper.from_array(_round_with_feedback(in_steps, products), codes.name))
 

@@ -26,7 +26,7 @@ from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
-from duolens.convert.quantize import quantizable, quantize_graph
+from duolens.convert.quantize import quantize_graphs
 from duolens.runtime.backends.engines import EngineBuilder
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
@@ -46,11 +46,8 @@ def int8(stereo_folder, tmp_path_factory):
 
 
 def all_in_int8(bundle, *captures):
-    feeds = record_inputs(bundle, captures)
-    graphs = {
-        name: quantize_graph(bundle.graphs[name], feeds[name], equalizes=False).SerializeToString()
-        for name in quantizable(bundle, feeds)
-    }
+    rounded = quantize_graphs(bundle, record_inputs(bundle, captures))
+    graphs = {name: model.SerializeToString() for name, model in rounded.items()}
     return replace(bundle, graphs=bundle.graphs | graphs)
 
 
