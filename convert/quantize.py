@@ -35,6 +35,7 @@ from duolens.runtime.workers import Workers
 
 quantization = ort.load("quantization")
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
+FURTHER_TRIES = 3
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation, in a thumbnail that noise does not reach
 THUMBNAIL = (64, 64)
 SQUARE_RANGES = tuple(3.0**-power for power in range(7))  # to try, as shares of the largest value seen
@@ -192,11 +193,16 @@ def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Li
 def _fewest(
     candidates: list[LayerCost], build: Callable[[list[LayerCost]], Bundle], fits: Callable[[Bundle], bool]
 ) -> list[LayerCost]:
-    """The shortest start of `candidates` that fits, by bisection. All of them in float lose nothing."""
+    """About the shortest start of `candidates` that fits, by bisection. All of them in float lose nothing."""
     if fits(build([])):
         return []
     too_few, enough = 0, len(candidates)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
         too_few, enough = (too_few, middle) if fits(build(candidates[:middle])) else (middle, enough)
-    return candidates[:enough]
+    in_float = candidates[:enough]
+    # The last of them broke the limits. If it is large, it may have left room for some before it.
+    for layer in in_float[-2::-1][:FURTHER_TRIES]:
+        if fits(build(fewer := [other for other in in_float if other != layer])):
+            in_float = fewer
+    return in_float

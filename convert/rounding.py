@@ -19,6 +19,7 @@ from duolens.runtime.backends.onnx_runtime import open_session
 from duolens.runtime.pipeline import thread_count
 
 LEAST_PEAK = 1 / 16  # of the largest; a channel that was quiet in calibration may be loud on other frames
+STRENGTH = 0.75  # 1 would even out the inputs wholly, and leave all unevenness to the weights
 DAMPING = 1e-3  # of the channels' mean power, added to each
 LARGEST_CODE = 127
 TINY = 1e-12
@@ -61,7 +62,7 @@ def equalize(model: onnx.ModelProto, channels: dict[str, Channels]) -> tuple[onn
         if is_layer(node) and (source := node.input[0]) in readers:
             layers, (peaks, products), target = readers[source], channels[source], source + EQUALIZED
             says = np.max([_says(weights[layer.input[1]], len(peaks)) for layer in layers], 0)
-            factors = np.sqrt(_floored(says) / _floored(peaks)).astype(np.float32)
+            factors = (_floored(says) ** (1 - STRENGTH) / _floored(peaks) ** STRENGTH).astype(np.float32)
             _store(model, f"{target}/factors", factors[None, :, None, None])
             nodes.append(helper.make_node("Mul", [source, f"{target}/factors"], [target], target))
             for layer in layers:
