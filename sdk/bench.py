@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -38,31 +38,43 @@ def time_calls(work: Callable[[], object], seconds: float) -> dict[str, float]:
     return {"median_ms": float(np.median(times)), "p99_ms": float(np.percentile(times, 99))}
 
 
+class _Call(NamedTuple):
+    program: str
+    inputs: Ports
+    outputs: Ports
+
+
 class _Runs:
     """Observes a backend's slots."""
 
     def __init__(self) -> None:
-        self._noted: list[tuple[Ports, Ports]] | None = None
+        self._noted: list[_Call] | None = None
 
-    def __call__(self, inputs: Ports, outputs: Ports) -> AbstractContextManager[None]:
+    def __call__(self, program: str, inputs: Ports, outputs: Ports) -> AbstractContextManager[None]:
         if self._noted is not None:
-            self._noted.append((inputs, outputs))
+            self._noted.append(_Call(program, inputs, outputs))
         return nullcontext()
 
-    def of(self, work: Callable[[], object]) -> list[tuple[Ports, Ports]]:
-        """The inputs and outputs of each run that `work` makes."""
+    def of(self, work: Callable[[], object]) -> list[_Call]:
+        """The runs that `work` makes."""
         self._noted = []
         work()
         noted, self._noted = self._noted, None
         return noted
 
 
-def _traffic(runs: list[tuple[Ports, Ports]], frames: int = 1) -> dict[str, float]:
+def _traffic(plan: Plan, calls: list[_Call], frames: int = 1) -> dict[str, float]:
     """What passes between the host and the backend per frame. On TensorRT, a launch is one CUDA graph."""
-    uploads, downloads = ([array.nbytes for ports in side for array in ports.values()] for side in zip(*runs))
-    totals = {"uploads": len(uploads), "uploaded_MB": sum(uploads) / 1e6, "launches": len(runs)}
+    programs, *sides = zip(*calls)
+    uploads, downloads = ([_bytes(ports) for ports in side if ports] for side in sides)
+    launches = sum(bool(plan.programs[program]) for program in programs)
+    totals = {"uploads": len(uploads), "uploaded_MB": sum(uploads) / 1e6, "launches": launches}
     totals |= {"downloads": len(downloads), "downloaded_MB": sum(downloads) / 1e6}
     return {name: total / frames for name, total in totals.items()}
+
+
+def _bytes(ports: Ports) -> int:
+    return sum(array.nbytes for array in ports.values())
 
 
 def bench(
@@ -87,9 +99,9 @@ def bench(
             return sum(1 for _ in pipeline.stream([mono] * count, [color] * count))
 
         streamed = time_calls(stream, 0)
-        traffic = {"process": _traffic(runs.of(process)), "stream": _traffic(runs.of(stream), count)}
-        first_inputs, _ = single_runs[0]
-        stages = _time_stages(pipeline, first_inputs, weights.bundle(), seconds / 3)
+        plan = pipeline.plan
+        traffic = {"process": _traffic(plan, runs.of(process)), "stream": _traffic(plan, runs.of(stream), count)}
+        stages = _time_stages(pipeline, single_runs[0].inputs, weights.bundle(), seconds / 3)
     usual_stages = [row for row in stages if not row["stage"].endswith(ONLY)]
     totals = {name: sum(row[name] for row in usual_stages) for name in ("multiply_adds_G", "moved_MB")}
     frames = [{"stage": f"{path} frame", **timing} for path, timing in {usual_path: whole | totals, **others}.items()]

@@ -28,6 +28,7 @@ class Device:
         self.memory, self.next_address = {}, 0x10000
         self.faults, self.objects, self.pinned = [], weakref.WeakSet(), weakref.WeakValueDictionary()
         self.retained = self.allocations = self.builds = self.graph_launches = self.device_copies = 0
+        self.uploads = self.downloads = self.host_waits = 0
         self.graphs, self.streams = {}, weakref.WeakValueDictionary()
         self.default_stream = []  # the work that a non-blocking stream does not wait for
         self.loggers, self.during_capture = [], lambda: None
@@ -146,7 +147,29 @@ def _pycuda(device):
         def synchronize(self):
             device.use("synchronize")
             device.require(self.capture is None, "a sync during capture")
+            device.host_waits += 1
             device.drain(self.pending)
+
+        def wait_for_event(self, event):
+            """It waits for what the event has recorded by now, and for nothing that it records later."""
+            stream, has_passed = event.recorded
+
+            def wait():
+                while not has_passed:
+                    stream.pending.pop(0)()
+
+            self.enqueue(wait)
+
+    class Event:
+        def __init__(self, flags=0):
+            device.use("Event")
+            device.allocations += 1
+            self.recorded = None, [True]
+
+        def record(self, stream):
+            has_passed = []
+            stream.enqueue(lambda: has_passed.append(True))
+            self.recorded = stream, has_passed
 
     class Allocation:
         def __init__(self, size):
@@ -173,7 +196,7 @@ def _pycuda(device):
         return array
 
     def host_bytes(array):
-        device.require(id(array) in device.pinned, "an asynchronous copy of pageable memory")
+        device.require(id(array.base) in device.pinned, "an asynchronous copy of pageable memory")
         return array.reshape(-1).view(np.uint8)
 
     def memcpy_htod(target, array):
@@ -191,6 +214,14 @@ def _pycuda(device):
     def memcpy_dtod_async(target, source, size, stream):
         device.device_copies += 1
         stream.enqueue(lambda: np.copyto(device.view(target, size), device.view(source, size)))
+
+    def memcpy_htod_async(target, array, stream):
+        device.uploads += 1
+        stream.enqueue(lambda: np.copyto(device.view(target, array.nbytes), host_bytes(array)))
+
+    def memcpy_dtoh_async(array, source, stream):
+        device.downloads += 1
+        stream.enqueue(lambda: np.copyto(host_bytes(array), device.view(source, array.nbytes)))
 
     class Memcpy2D:
         def set_src_device(self, address):
@@ -223,18 +254,15 @@ def _pycuda(device):
         device_attribute=SimpleNamespace(MULTIPROCESSOR_COUNT=MULTIPROCESSOR_COUNT),
         Context=Context,
         Stream=Stream,
+        Event=Event,
         Memcpy2D=Memcpy2D,
         mem_alloc=Allocation,
         memset_d8=memset_d8,
         pagelocked_empty=pagelocked_empty,
         memcpy_htod=memcpy_htod,
         memcpy_dtod_async=memcpy_dtod_async,
-        memcpy_htod_async=lambda target, array, stream: stream.enqueue(
-            lambda: np.copyto(device.view(target, array.nbytes), host_bytes(array))
-        ),
-        memcpy_dtoh_async=lambda array, source, stream: stream.enqueue(
-            lambda: np.copyto(host_bytes(array), device.view(source, array.nbytes))
-        ),
+        memcpy_htod_async=memcpy_htod_async,
+        memcpy_dtoh_async=memcpy_dtoh_async,
     )
 
 

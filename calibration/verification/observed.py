@@ -11,7 +11,7 @@ from duolens.runtime.backends import Backend, Slot
 from duolens.runtime.plan.plan import Plan
 
 Ports = Mapping[str, Any]
-Observer = Callable[[Ports, Ports], AbstractContextManager[object]]  # surrounds a run with these inputs and outputs
+Observer = Callable[[str, Ports, Ports], AbstractContextManager[object]]  # surrounds a program, with its ports
 
 
 class Observed:
@@ -32,8 +32,12 @@ class _Slot:
     observer: Observer
 
     def run(self, program: str, inputs: Ports, outputs: Ports) -> None:
-        with self.observer(inputs, outputs):
+        with self.observer(program, inputs, outputs):
             self.own.run(program, inputs, outputs)
+
+    def start(self, program: str, inputs: Ports) -> None:
+        with self.observer(program, inputs, {}):
+            self.own.start(program, inputs)
 
     def follow(self, earlier: _Slot) -> None:
         self.own.follow(earlier.own)

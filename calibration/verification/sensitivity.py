@@ -53,7 +53,7 @@ def record_inputs(bundle: Bundle, captures: Iterable[Capture]) -> dict[str, list
             seen[tuple(plan.paths), step].append(patch_of(graph, feed_of(graph, step, arrays), draws))
 
     def watched(weights: Weights) -> Observed:  # a stream runs its slots in threads of its own
-        return Observed(OnnxRuntime(weights, cuda=False), lambda *ports: watching(see))
+        return Observed(OnnxRuntime(weights, cuda=False), lambda *run: watching(see))
 
     for capture in captures:
         run_trial(bundle, capture, backend=watched)

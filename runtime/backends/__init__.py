@@ -40,6 +40,9 @@ class Slot(Protocol):
     def run(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Fill ports from `inputs`, run, and fill `outputs`. Inputs stay in place for the programs that follow."""
 
+    def start(self, program: str, inputs: Mapping[str, Any]) -> None:
+        """`run`, but on a GPU it may return once the work is queued. Call `run` next, with no inputs."""
+
     def follow(self, earlier: Any) -> None:
         """Take the plan's carried buffers from the slot of the frame before, which may be this one.
 

@@ -92,6 +92,9 @@ class _Slot:
                 bands = len(arrays[step.outputs[0]]) if splits else 1
                 self._workers.run(self._run_bands, bands, bands, step, arrays)
 
+    def start(self, program: str, inputs: Mapping[str, Any]) -> None:
+        self.run(program, inputs, {})
+
     def follow(self, earlier: _Slot) -> None:
         for name, source in self._plan.carried.items():
             values = earlier._arrays[source]

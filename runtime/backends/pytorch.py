@@ -60,6 +60,9 @@ class _Slot:
         for name, array in outputs.items():
             np.copyto(array, self._tensors[name].numpy())
 
+    def start(self, program: str, inputs: Mapping[str, Any]) -> None:
+        self.run(program, inputs, {})
+
     def follow(self, earlier: _Slot) -> None:
         for name, source in self._plan.carried.items():
             self._tensors[name].copy_(earlier._tensors[source])
@@ -90,7 +93,7 @@ class _CudaSlot(_Slot):
         super().__init__(backend, plan)
         self._stream = torch.cuda.Stream()
         self._pinned = {name: self._tensors[name].cpu().pin_memory() for name in plan.ports}
-        self._graphs = {program: torch.cuda.CUDAGraph() for program in plan.programs}
+        self._graphs = {program: torch.cuda.CUDAGraph() for program, steps in plan.programs.items() if steps}
         pool = torch.cuda.graph_pool_handle()  # shared, because a slot runs one program at a time
         for program, graph in self._graphs.items():
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -107,7 +110,8 @@ class _CudaSlot(_Slot):
                 if not on_gpu(array):
                     np.copyto(self._pinned[name].numpy(), array)
                 self._tensors[name].copy_(self._beside(name, array), non_blocking=True)
-            self._graphs[program].replay()
+            if program in self._graphs:
+                self._graphs[program].replay()
             for name, array in outputs.items():
                 self._beside(name, array).copy_(self._tensors[name], non_blocking=True)
         self._stream.synchronize()

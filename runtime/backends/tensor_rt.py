@@ -11,13 +11,14 @@ import numpy as np
 
 from duolens.runtime.backends import Weights
 from duolens.runtime.backends.cuda import CudaGraph, the_gpu
+from duolens.runtime.backends.device_memory import ALIGNMENT, DeviceMemory
 from duolens.runtime.backends.engines import EngineBuilder, import_tensorrt
 from duolens.runtime.errors import BackendError, ModelError
 from duolens.runtime.pixels.frames import on_gpu
 from duolens.runtime.plan.plan import GPU_TARGET, Copy, Plan, Run, Shape
 
-ALIGNMENT = 256
 NON_BLOCKING = 1  # the flag of a stream that never waits for the default stream
+DISABLE_TIMING = 2  # the flag of an event that only orders work
 
 
 class TensorRT:
@@ -65,9 +66,10 @@ class _Slot:
         self._allocations = ExitStack()
         self._contexts: dict[tuple[Run, bool], Any] = {}
         self._graphs: dict[str, CudaGraph | None] = {}
-        self._pinned: dict[str, np.ndarray] = {}
         self._borrowed: dict[str, int] = {}  # the addresses of inputs that are the caller's GPU arrays
+        self._earlier: _Slot | None = None
         self._stream: Any = None
+        self._launched: Any = None  # the event that ends the last program
         try:
             with backend.gpu.current():
                 self._allocate()
@@ -77,14 +79,10 @@ class _Slot:
 
     def _allocate(self) -> None:
         plan, driver = self._plan, self._driver
-        self._stream = driver.Stream(NON_BLOCKING)
-        self._own = {name: self._device_memory(buffer.bytes) for name, buffer in plan.buffers.items()}
-        for name in plan.ports:
-            self._pinned[name] = driver.pagelocked_empty(*plan.buffers[name])
-        for name, values in plan.constants.items():
-            driver.memcpy_htod(self._own[name], values)
-        size = max(1, *(self._engine(run).device_memory_size_v2 for run in plan.runs()))
-        scratch = self._device_memory(size)  # shared, because a slot runs one engine at a time
+        self._stream, self._launched = driver.Stream(NON_BLOCKING), driver.Event(DISABLE_TIMING)
+        self._memory = DeviceMemory(driver, plan, self._stream, self._allocations)
+        size = max((self._engine(run).device_memory_size_v2 for run in plan.runs()), default=0)
+        scratch = self._memory.allocate(size)  # shared, because a slot runs one engine at a time
         # A CUDA graph freezes its context's addresses, so runs on the caller's arrays have contexts of their own.
         for key in ((run, borrowing) for run in plan.runs() for borrowing in (False, True)):
             if key[1] and not plan.ports.intersection(key[0].inputs + key[0].outputs):
@@ -94,9 +92,9 @@ class _Slot:
             if self._contexts[key] is None:
                 raise BackendError(f"TensorRT could not create a context for {key[0].graph!r}. Is GPU memory short?")
             self._contexts[key].set_device_memory(scratch, size)
-            self._bind(key, self._own)
+            self._bind(key, self._memory.addresses)
         self._backend.gpu.synchronize()  # the zeros and constants went through the default stream
-        for program in plan.programs:
+        for program in filter(plan.programs.get, plan.programs):
             self._enqueue(program, None)  # TensorRT finishes its set-up in a first run, which cannot be captured
             self._stream.synchronize()
             self._graphs[program] = self._backend.gpu.capture(
@@ -106,12 +104,6 @@ class _Slot:
     def _engine(self, run: Run) -> Any:
         return self._backend.engine(run.graph, self._plan.shapes(run))
 
-    def _device_memory(self, size: int) -> int:
-        memory = self._driver.mem_alloc(size)
-        self._allocations.callback(memory.free)
-        self._driver.memset_d8(memory, 0, size)
-        return int(memory)
-
     def _bind(self, key: tuple[Run, bool], addresses: Mapping[str, int]) -> None:
         run = key[0]
         graph = self._backend.bundle.spec.named(run.graph)
@@ -119,52 +111,62 @@ class _Slot:
             if not self._contexts[key].set_tensor_address(tensor, addresses[buffer]):
                 raise BackendError(f"TensorRT refused the address of {tensor!r} in {run.graph!r}.")
 
-    def run(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
-        driver, stream = self._driver, self._stream
+    def start(self, program: str, inputs: Mapping[str, Any]) -> None:
         with self._backend.gpu.current():
-            if any(map(on_gpu, (*inputs.values(), *outputs.values()))):
-                self._backend.gpu.synchronize()  # the caller's own streams may still be using these arrays
             try:
-                for name, array in inputs.items():
-                    self._upload(name, array)
-                borrowed = self._borrowed | {name: _address(out) for name, out in outputs.items() if _is_usable(out)}
-                if not borrowed and (graph := self._graphs[program]):
-                    graph.launch()
-                else:
-                    self._enqueue(program, self._own | borrowed if borrowed else None)
+                self._launch(program, inputs, {})
+            except BaseException:
+                self._stream.synchronize()
+                raise
+
+    def run(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        memory, for_host = self._memory, [name for name, array in outputs.items() if not on_gpu(array)]
+        with self._backend.gpu.current():
+            try:
+                self._launch(program, inputs, outputs)
+                memory.download(for_host)
                 for name, array in outputs.items():
-                    if not on_gpu(array):
-                        driver.memcpy_dtoh_async(self._pinned[name], self._own[name], stream)
-                    elif not _is_usable(array):
-                        driver.memcpy_dtod_async(_address(array), self._own[name], self._size(name), stream)
+                    if on_gpu(array) and not _is_usable(array):
+                        memory.copy(_address(array), memory.addresses[name], self._plan.buffers[name].bytes)
             finally:
-                stream.synchronize()
-        for name, array in outputs.items():
-            if not on_gpu(array):
-                np.copyto(array, self._pinned[name])
+                self._stream.synchronize()
+        for name in for_host:
+            np.copyto(outputs[name], memory.on_host(name))
 
     def follow(self, earlier: _Slot) -> None:
-        with self._backend.gpu.current():
-            for name, source in self._plan.carried.items():
-                self._driver.memcpy_dtod_async(self._own[name], earlier._own[source], self._size(name), self._stream)
+        self._earlier = earlier  # the upload need not wait for it, so `_launch` does the rest
 
-    def _size(self, name: str) -> int:
-        return self._plan.buffers[name].bytes
-
-    def _upload(self, name: str, array: Any) -> None:
-        self._borrowed.pop(name, None)
-        if _is_usable(array):
-            self._borrowed[name] = _address(array)
-        elif on_gpu(array):
-            self._driver.memcpy_dtod_async(self._own[name], _address(array), self._size(name), self._stream)
+    def _launch(self, program: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        if any(map(on_gpu, (*inputs.values(), *outputs.values()))):
+            self._backend.gpu.synchronize()  # the caller's own streams may still be using these arrays
+        self._upload(inputs)
+        if self._earlier:
+            self._stream.wait_for_event(self._earlier._launched)
+            self._memory.carry_from(self._earlier._memory)
+            self._earlier = None
+        borrowed = self._borrowed | {name: _address(out) for name, out in outputs.items() if _is_usable(out)}
+        if not borrowed and (graph := self._graphs.get(program)):
+            graph.launch()
         else:
-            np.copyto(self._pinned[name], array)
-            self._driver.memcpy_htod_async(self._own[name], self._pinned[name], self._stream)
+            self._enqueue(program, self._memory.addresses | borrowed if borrowed else None)
+        self._launched.record(self._stream)
+
+    def _upload(self, inputs: Mapping[str, Any]) -> None:
+        memory = self._memory
+        for name, array in inputs.items():
+            self._borrowed.pop(name, None)
+            if _is_usable(array):
+                self._borrowed[name] = _address(array)
+            elif on_gpu(array):
+                memory.copy(memory.addresses[name], _address(array), self._plan.buffers[name].bytes)
+            else:
+                np.copyto(memory.on_host(name), array)
+        memory.upload([name for name, array in inputs.items() if not on_gpu(array)])
 
     def _enqueue(self, program: str, addresses: Mapping[str, int] | None) -> None:
         for step in self._plan.programs[program]:
             if isinstance(step, Copy):
-                self._copy(step, addresses or self._own)
+                self._copy(step, addresses or self._memory.addresses)
                 continue
             key = step, addresses is not None and (step, True) in self._contexts
             if addresses and key[1]:
@@ -187,7 +189,7 @@ class _Slot:
     def close(self) -> None:
         with self._backend.gpu.current(), ExitStack() as cleanup:  # in reverse, and all of it even after an error
             cleanup.callback(setattr, self, "_stream", None)
-            cleanup.callback(self._pinned.clear)
+            cleanup.callback(setattr, self, "_launched", None)
             cleanup.callback(self._allocations.close)
             cleanup.callback(self._contexts.clear)
             for graph in filter(None, self._graphs.values()):

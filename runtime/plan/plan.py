@@ -19,9 +19,10 @@ class Target:
 
     tile_side: int
     streamed: frozenset[str] = frozenset()  # graphs that it runs with no full-size intermediates, so needing no tiles
+    splits_frames: bool = True  # whether two frames of a stream compute at once; on a GPU only their copies overlap
 
 
-GPU_TARGET = Target(tile_side=2048)
+GPU_TARGET = Target(tile_side=2048, splits_frames=False)
 
 
 class Buffer(NamedTuple):

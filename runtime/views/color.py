@@ -87,7 +87,7 @@ class ColorRunner(Runner):
                 if job.previous_slot is not None:
                     slot.follow(slots[job.previous_slot])
                 with_past = "remember" if work.follows else "begin"
-                slot.run(with_past if temporal else "see", self._inputs(work), {})
+                slot.start(with_past if temporal else "see", self._inputs(work))
             slot.run("finish", {}, outputs)
             with job.in_turn("gate"):
                 self._check_side(slot, work, outputs, watch)

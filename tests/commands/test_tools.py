@@ -88,8 +88,8 @@ def test_bench_counts_the_work(cli, view, frame, stages):
 def test_bench_counts_a_frames_traffic(cli, gpu):
     done = cli("bench", "--size", "128x96", "--seconds", 0, "--backend", "tensorrt", "--json")
     single, streamed = json.loads(done.out)["traffic"]
-    assert (single["launches"], streamed["launches"]) == (1, 2)
     for call in (single, streamed):
+        assert call["uploads"] == call["launches"] == call["downloads"] == 1
         assert call["uploaded_MB"] * 1e6 == pytest.approx(2 * 128 * 96, abs=100)
         assert call["downloaded_MB"] * 1e6 == pytest.approx(3 * 128 * 96, abs=100)
     gpu.assert_clean()

@@ -1,5 +1,6 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
 
 import fake_cuda
@@ -17,6 +18,7 @@ from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import example_feeds
 from duolens.runtime import backends
+from duolens.runtime.plan.plan import Plan
 from duolens.sample import raw_sample
 from duolens.weights import SHIPPED, find_weights
 
@@ -154,6 +156,34 @@ def test_frames_allocate_nothing_and_launch_as_cuda_graphs(shot, gpu, view, laun
         before = gpu.allocations
         fused = [pipeline.process(mono, shot.color).fused for mono in (shot.mono, shot.mono * 0)]
         assert fused == [True, False] and gpu.allocations == before and gpu.graph_launches >= launches
+    gpu.assert_clean()
+
+
+@pytest.mark.parametrize("maps", [False, True])
+def test_a_frame_in_the_colour_view_is_one_upload_one_graph_and_one_download(shot, gpu, maps):
+    def counts_of(work):
+        gpu.uploads = gpu.graph_launches = gpu.downloads = gpu.host_waits = gpu.device_copies = 0
+        work()
+        return gpu.uploads, gpu.graph_launches, gpu.downloads, gpu.host_waits, gpu.device_copies
+
+    with Pipeline(shot.rig, backend="tensorrt", gate=False, maps=maps) as pipeline:
+        list(pipeline.stream([shot.mono], [shot.color]))  # opens the stream's slots
+        assert counts_of(lambda: pipeline.process(shot.mono, shot.color)) == (1, 1, 1, 1, 0)
+        assert counts_of(lambda: list(pipeline.stream([shot.mono] * 5, [shot.color] * 5))) == (5, 5, 5, 5, 4)
+    gpu.assert_clean()
+
+
+def test_a_slot_waits_on_the_gpu_for_the_frame_before(gpu):
+    plan = Plan()
+    frame = plan.port("frame", (4, 4))
+    plan.programs["delay"] = [plan.copy(frame, "kept"), plan.copy(plan.carry("kept"), plan.port("before", (4, 4)))]
+    first, before = np.full((4, 4), 7, np.uint8), np.zeros((4, 4), np.uint8)
+    with closing(backends.open_backend("tensorrt", find_weights("fast"))) as backend:
+        with closing(backend.open(plan, 1)) as earlier, closing(backend.open(plan, 1)) as later:
+            earlier.start("delay", {frame: first})
+            later.follow(earlier)
+            later.run("delay", {frame: first + 1}, {"before": before})
+    assert np.array_equal(before, first)
     gpu.assert_clean()
 
 

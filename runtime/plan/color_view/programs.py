@@ -1,9 +1,11 @@
 """The colour view's programs.
 
-`frame` makes a picture from one pair. A stream runs it in two parts, so that slots overlap: one that must keep
-the frames' order, and then `finish`. The first is `remember`; or `begin`, when there is no past yet; or `see`, when
-none is wanted. `again` makes the picture anew after a change of settings, and `other_side` judges the same frames as
-if the cameras were the other way round.
+`frame` makes a picture from one pair. A stream runs it in two parts: one that must keep the frames' order, and then
+`finish`, in which a CPU's slots overlap. On a GPU the first part does it all, as one launch. It is `remember`; or
+`begin`, when there is no past yet; or `see`, when none is wanted.
+
+`again` makes the picture anew after a change of settings, and `other_side` judges the same frames as if the cameras
+were the other way round.
 """
 
 from __future__ import annotations
@@ -38,12 +40,13 @@ def plan_color_view(rig: Rig, spec: Spec, target: Target, output: Format) -> Pla
     meter, keep = _meter(plan, spec)
     finish = AlignmentSteps(plan, spec, color_maps(rig, sizing, pitch, rig.mono_side), pitch).steps
     finish += _picture(plan, spec, rig, output, pitch, color.rgb_frame)
+    in_turn, overlapped = ([meter, keep], finish) if target.splits_frames else ([meter, keep, *finish], [])
     plan.programs |= {
         "frame": [*alone, meter, *finish],
-        "see": [*alone, meter, keep],
-        "begin": [*alone, *begin_past, meter, keep],
-        "remember": [*with_past, meter, keep],
-        "finish": finish,
+        "see": [*alone, *in_turn],
+        "begin": [*alone, *begin_past, *in_turn],
+        "remember": [*with_past, *in_turn],
+        "finish": overlapped,
         "again": [meter, *finish],
     }
     plan.ports |= {"verdict", MAPS}
