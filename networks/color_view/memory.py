@@ -47,16 +47,19 @@ def _faint_change(now: Tensor, moved: Tensor, noise_left: Tensor, noise: Noise, 
     colors = now.shape[1]
     totals = [overall(small).sum(1, keepdim=True) + noise.level for small in (now, moved)]
     difference, light = blur(halve(torch.cat([now - moved * (totals[0] / totals[1]), now], 1))).chunk(2, 1)
-    variance = (noise.shot * F.relu(light) + _least_read(noise)) * (1 + halve(noise_left))
+    variance = (noise.shot * F.relu(light) + noise.least_read) * (1 + halve(noise_left))
     samples = (2 * pitch * WINDOW).square() / colors
     surprise = (difference.square() / (variance * (1 / samples + HARMLESS_CHANGE))).sum(1, keepdim=True)
     beyond_noise = blur(surprise) - colors - 1  # noise alone gives each colour about one
     return double_smoothly(beyond_noise.clamp(0, MOST_SURPRISE))
 
 
-def _least_read(noise: Noise) -> Tensor:
-    """The read noise, kept above zero so that it can divide."""
-    return noise.read + 1e-5 * noise.level.square()
+def _whole_frame_holds(trust: Tensor, now: Tensor, past: Tensor, noise: Noise) -> Tensor:
+    """Zero if no part of the past is of use, whatever the trust in it."""
+    is_same_scene = torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)  # after a cut, places match by chance
+    # A frame that is sent again brings its noise again, so averaging would take out none of it.
+    is_new = (now - past).abs().amax((1, 2, 3), keepdim=True) > SAME_FRAME * noise.level
+    return is_same_scene * is_new.float()
 
 
 class Recalled(NamedTuple):
@@ -85,16 +88,13 @@ class Memory(nn.Module):
         noise_left = noise_left.clamp(LEAST_NOISE_LEFT, 1)
         odds = ODDS_IN_TRAINING if self.training else ODDS_IN_STREAMS
         trust = torch.sigmoid(2 * refined.trust + 1 - odds * _faint_change(now, moved, noise_left, noise, pitch))
-        # After a cut, some places look alike by chance.
-        trust = trust * torch.sigmoid((overall(trust) - CUT_TRUST) / CUT_SPREAD)
-        # A frame that is sent again brings its noise again, so averaging would take out none of it.
-        trust = trust * ((now - past).abs().amax((1, 2, 3), keepdim=True) > SAME_FRAME * noise.level).float()
+        trust = trust * _whole_frame_holds(trust, now, past, noise)
         # With full trust, this weight leaves the least noise. But each move blurs the past, so then it fades sooner.
         moves = ((refined.flow * (2 * pitch / BLURRING_MOVE)).square().sum(1, keepdim=True)).clamp_max(1)
         weight = trust / (1 + torch.maximum(noise_left, moves * FADING_IN_MOTION))
         brightness = [(small * trust).mean((1, 2, 3), keepdim=True) + 1e-3 * noise.level for small in (now, moved)]
         gain = (brightness[0].abs() / (brightness[1].abs() + 1e-12)).clamp(1 / LARGEST_GAIN, LARGEST_GAIN)
-        terms = torch.cat([gain, noise.shot, _least_read(noise)], 1)
+        terms = torch.cat([gain, noise.shot, noise.least_read], 1)
         return Recalled(
             torch.cat([refined.flow, weight], 1), terms, (1 - weight).square() + weight.square() * noise_left
         )

@@ -41,7 +41,7 @@ def doubt_loss(doubt: Tensor, error: Tensor, scale: Tensor) -> Tensor:
 def noise_loss(noise: Noise, recording: Recording) -> Tensor:
     """The likelihood of the noise that is really there, and the error in how its means fall off."""
     error, unclipped = recording.noisy - recording.clean, recording.clean < 0.95
-    variance = noise.shot * recording.clean + noise.read + 1e-5 * noise.level.square()
+    variance = noise.shot * recording.clean + noise.least_read
     squared = (error.square() / variance).clamp_max(50)
     likelihood = (((variance / noise.level.square()).log() + squared) * unclipped).mean()
     with torch.no_grad():

@@ -42,6 +42,11 @@ class Noise(NamedTuple):
         """The noise that is left when averaging has scaled the variance by `factor`."""
         return self._replace(shot=self.shot * factor, read=self.read * factor)
 
+    @property
+    def least_read(self) -> Tensor:
+        """The read noise, kept above zero so that it can divide."""
+        return self.read + 1e-5 * self.level.square()
+
     def relative_variance(self) -> Tensor:
         return (self.shot * self.level + self.read) / self.level.square()
 
