@@ -178,11 +178,11 @@ def test_a_slot_waits_on_the_gpu_for_the_frame_before(gpu):
     frame = plan.port("frame", (4, 4))
     plan.programs["delay"] = [plan.copy(frame, "kept"), plan.copy(plan.carry("kept"), plan.port("before", (4, 4)))]
     first, before = np.full((4, 4), 7, np.uint8), np.zeros((4, 4), np.uint8)
-    with closing(backends.open_backend("tensorrt", find_weights("fast"))) as backend:
-        with closing(backend.open(plan, 1)) as earlier, closing(backend.open(plan, 1)) as later:
-            earlier.start("delay", {frame: first})
-            later.follow(earlier)
-            later.run("delay", {frame: first + 1}, {"before": before})
+    backend = backends.open_backend("tensorrt", find_weights("fast"))
+    with closing(backend), closing(backend.open(plan, 1)) as earlier, closing(backend.open(plan, 1)) as later:
+        earlier.start("delay", {frame: first})
+        later.follow(earlier)
+        later.run("delay", {frame: first + 1}, {"before": before})
     assert np.array_equal(before, first)
     gpu.assert_clean()
 
