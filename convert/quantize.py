@@ -13,22 +13,22 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-from onnx import numpy_helper
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Capture
 from duolens.calibration.verification.cost import count_cost
 from duolens.calibration.verification.examples import Feed
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, layers_on_squares, transplant
-from duolens.calibration.verification.probes import ErrorMeter, error_meters
+from duolens.calibration.verification.probes import error_meters
 from duolens.calibration.verification.sensitivity import LayerCost, layer_costs, record_inputs
 from duolens.calibration.verification.trials import paths_of, run_trial, truth_of
 from duolens.calibration.verification.verification import Limits, check_losses, loss_of
-from duolens.convert.rounding import equalize, measure_channels, round_weights_again
+from duolens.convert.rounding import center_inputs, equalize, measure_channels, round_weights_again
 from duolens.runtime.backends import ort
 from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
+from duolens.runtime.model.graph_spec import GraphSpec
 from duolens.runtime.model.spec import ColorView
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.workers import Workers
@@ -38,7 +38,6 @@ MARGIN = 0.7  # of the limits, because other frames lose a little more than the 
 FURTHER_TRIES = 3
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation, in a thumbnail that noise does not reach
 THUMBNAIL = (64, 64)
-SQUARE_RANGES = tuple(3.0**-power for power in range(7))  # to try, as shares of the largest value seen
 
 
 class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
@@ -49,15 +48,16 @@ class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
         return next(self._feeds, None)
 
 
-def quantize_graph(graph: bytes, feeds: list[Feed], *, equalizes: bool) -> onnx.ModelProto:
+def quantize_graph(model: onnx.ModelProto, feeds: list[Feed], *, equalizes: bool) -> onnx.ModelProto:
     """Every learned convolution in INT8, as TensorRT wants it: signed, symmetric, with float biases.
 
     Ranges are the largest values seen. Tighter ones are better on average, but clip on vivid scenes.
     """
-    model = onnx.load_from_string(graph)
-    channels = measure_channels(model, feeds)
     if equalizes:
-        model, channels = equalize(model, channels)
+        model = center_inputs(model, feeds)
+        model, channels = equalize(model, measure_channels(model, feeds))
+    else:
+        channels = measure_channels(model, feeds)
     options = {
         "ActivationSymmetric": True,
         "QuantizeBias": False,
@@ -83,43 +83,13 @@ def quantize_graph(graph: bytes, feeds: list[Feed], *, equalizes: bool) -> onnx.
     return rounded
 
 
-def _with_clipped_squares(exact: onnx.ModelProto, rounded: onnx.ModelProto, meter: ErrorMeter) -> onnx.ModelProto:
-    """An energy matters near that of noise, which a range up to that of the sharpest edge would round to zero.
-
-    So each layer that reads one gets the range that harms the picture least.
-    """
-    rounded = transplant(exact, rounded, layer_names(exact))  # now no two layers share a scale
-    for layer in tqdm(layers_on_squares(exact), "choosing ranges", leave=False, disable=None):
-        versions = (_with_range(rounded, layer, share) for share in SQUARE_RANGES)
-        rounded = min(versions, key=lambda version: meter(transplant(exact, version, [layer])))
-    return rounded
-
-
-def _with_range(rounded: onnx.ModelProto, layer: str, share: float) -> onnx.ModelProto:
-    """A copy in which the layer's input is clipped to this share of its range."""
-    model = copy.deepcopy(rounded)
-    producers = {node.output[0]: node for node in model.graph.node}
-    dequantize = producers[next(node for node in model.graph.node if node.name == layer).input[0]]
-    scales = {dequantize.input[1], producers[dequantize.input[0]].input[1]}
-    for scale in (weight for weight in model.graph.initializer if weight.name in scales):
-        scale.CopyFrom(
-            numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * share, np.float32), scale.name)
-        )
-    return model
-
-
-def quantizable(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelProto]:
-    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names if bundle.spec.named(name).path}
-    return {name: model for name, model in models.items() if layer_names(model)}
-
-
 def quantize_graphs(bundle: Bundle, feeds: dict[str, list[Feed]]) -> dict[str, onnx.ModelProto]:
     """Only the colour view is equalized. The mono view's layers read colours, which that would clip on vivid scenes."""
+    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in feeds}
     return {
-        name: quantize_graph(
-            bundle.graphs[name], feeds[name], equalizes=bundle.spec.named(name).path in ColorView.paths
-        )
-        for name in quantizable(bundle, feeds)
+        name: quantize_graph(model, feeds[name], equalizes=bundle.spec.named(name).path in ColorView.paths)
+        for name, model in models.items()
+        if layer_names(model)
     }
 
 
@@ -127,10 +97,9 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     if max(_contrast(capture) for capture in captures if not capture.condition) < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
-    exact = quantizable(reference, feeds)
-    meters = error_meters(reference, exact, captures)
     rounded = quantize_graphs(reference, feeds)
-    rounded |= {graph: _with_clipped_squares(exact[graph], rounded[graph], meter) for graph, meter in meters.items()}
+    exact = {graph: onnx.load_from_string(reference.graphs[graph]) for graph in rounded}
+    meters = error_meters(reference, exact, captures)
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
     costs = [cost for graph in meters for cost in layer_costs(graph, exact[graph], rounded[graph], meters[graph])]
     # The layers that do the most harm for the least work go back to float first.
@@ -144,9 +113,7 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
         return Bundle(reference.manifest, graphs)
 
     spec = reference.spec
-    in_float = [
-        cost for cost in costs if cost.layer.removeprefix(LAYER_PREFIX).startswith(spec.named(cost.graph).always_float)
-    ]
+    in_float = [cost for cost in costs if _must_stay_float(cost.layer, exact[cost.graph], spec.named(cost.graph))]
     for path in reversed(spec.paths):  # the demosaicker first, because a model may use it on other paths too
         candidates = [cost for cost in costs if spec.named(cost.graph).path == path and cost not in in_float]
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))
@@ -161,6 +128,11 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     }
     manifest = replace(bundle.manifest, precision="int8", float_layers=tuple(map(str, in_float)), int8_shares=shares)
     return replace(bundle, manifest=manifest)
+
+
+def _must_stay_float(layer: str, model: onnx.ModelProto, graph: GraphSpec) -> bool:
+    """No range of eight bits serves both the energy of noise and that of edges, and the loss shows on plain scenes."""
+    return layer in layers_on_squares(model) or layer.removeprefix(LAYER_PREFIX).startswith(graph.always_float)
 
 
 def _contrast(capture: Capture) -> float:

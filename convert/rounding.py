@@ -1,4 +1,4 @@
-"""Two ways to lose less in eight bits. Both follow from what each layer reads of the calibration's frames.
+"""Ways to lose less in eight bits. They follow from what each layer reads of the calibration's frames.
 
 Channels are equalized as in SmoothQuant (Xiao et al. 2023), and weights are rounded as in GPTQ (Frantar et al. 2023).
 """
@@ -30,6 +30,30 @@ class Channels(NamedTuple):
 
     peaks: np.ndarray
     products: np.ndarray  # (C, C): the sums of each two channels' products
+
+
+def center_inputs(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
+    """The same function, with each image that layers read moved to the middle of its range.
+
+    Light is positive, so it would leave half of the signed codes unused. The layers' biases undo the move.
+    """
+    model = copy.deepcopy(model)
+    weights, readers, moves = _weights(model), _readers(model), []
+    for source in (name for name in feeds[0] if name in readers and all(map(_bias_can_undo_a_move, readers[name]))):
+        lowest, highest = (end([end(feed[source], (0, 2, 3)) for feed in feeds], 0) for end in (np.min, np.max))
+        middle, target = (lowest + highest) / 2, f"{source}/centered{EQUALIZED}"
+        _store(model, f"{target}/middle", middle[None, :, None, None])
+        moves.append(helper.make_node("Sub", [source, f"{target}/middle"], [target], target))
+        for layer in readers[source]:
+            weight, bias = (weights[name] for name in layer.input[1:])
+            layer.input[0], layer.input[2] = target, f"{layer.name}/centered bias"
+            _store(model, layer.input[2], bias + (weight * _by_weight(middle, weight)).sum((1, 2, 3)))
+    return prune(model, [*moves, *model.graph.node])
+
+
+def _bias_can_undo_a_move(layer: onnx.NodeProto) -> bool:
+    """Padding would not move with the image."""
+    return len(layer.input) == 3 and not any(any(fact.ints) for fact in layer.attribute if fact.name == "pads")
 
 
 def measure_channels(model: onnx.ModelProto, feeds: list[Feed]) -> dict[str, Channels]:
@@ -115,9 +139,8 @@ def _weights(model: onnx.ModelProto) -> dict[str, np.ndarray]:
             tensors[node.output[0]] = node.attribute[0].t
         elif node.op_type == "Identity" and node.input[0] in tensors:  # how the exporter writes equal weights
             tensors[node.output[0]] = tensors[node.input[0]]
-    return {
-        layer.input[1]: numpy_helper.to_array(tensors[layer.input[1]]) for layer in filter(is_layer, model.graph.node)
-    }
+    layers = filter(is_layer, model.graph.node)
+    return {name: numpy_helper.to_array(tensors[name]) for layer in layers for name in layer.input[1:]}
 
 
 def _store(model: onnx.ModelProto, name: str, values: np.ndarray) -> None:

@@ -21,8 +21,6 @@ from duolens.networks.graph import RGB_FRAME, Graph, working
 from duolens.runtime.model.color_view import Coding, Look, Settings
 
 DENOISER_HALO = 96  # pixels. It sees a little farther, but what it sees there no longer shows.
-# Large energies cancel in these, so no range of eight bits serves both noise and edges.
-ENERGY_GATES = ("belief.local", "luma_gate.local", "chroma_gate.local")
 
 
 def _vector(length: int) -> str:
@@ -214,14 +212,7 @@ def _picture_graphs(fusion: ColorFusion) -> list[Graph]:
     return [
         _stage("gather")("gather", stages.gather, gathered, {"color": CELLS, "mono": CELLS, "means": MEANS}),
         _stage("denoise")(
-            "denoise",
-            stages.denoise,
-            briefed,
-            denoised,
-            fusion.denoiser,
-            path="color",
-            halo=DENOISER_HALO,
-            always_float=ENERGY_GATES,
+            "denoise", stages.denoise, briefed, denoised, fusion.denoiser, path="color", halo=DENOISER_HALO
         ),
         graph("display", display.display, shown, {"frame": RGB_FRAME}),
         graph("display_rgb", display.display_rgb, {**shown, "frame": RGB_FRAME, "table": "256"}, {"frame": RGB_FRAME}),

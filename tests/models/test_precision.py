@@ -81,11 +81,12 @@ def test_fp16_does_not_overflow_around_lamps(model):
 def in_float_and_int8(weight, planes):
     """What a model of one layer gives."""
     ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, f"{name}s", 32, 32])] for name in "xy")
-    layer = helper.make_node("Conv", ["x", "w"], ["y"], "layer:one")
-    graph = helper.make_graph([layer], "one", *ports, [numpy_helper.from_array(np.float32(weight), "w")])
+    layer = helper.make_node("Conv", ["x", "w", "b"], ["y"], "layer:one")
+    stored = [numpy_helper.from_array(np.float32(values), name) for name, values in (("w", weight), ("b", [1] * 8))]
+    graph = helper.make_graph([layer], "one", *ports, stored)
     exact = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     feeds = [{"x": np.float32(planes)}]
-    rounded = transplant(exact, quantize_graph(exact.SerializeToString(), feeds, equalizes=True), ["layer:one"])
+    rounded = transplant(exact, quantize_graph(exact, feeds, equalizes=True), ["layer:one"])
     assert int8_layers(rounded)
     return [run_graph(model.SerializeToString(), feeds)[0] for model in (exact, rounded)]
 
@@ -95,6 +96,13 @@ def test_int8_keeps_quiet_channels_beside_a_loud_one():
     weight, planes = random.normal(size=(8, 16, 1, 1)), random.normal(size=(1, 16, 32, 32))
     expected, found = in_float_and_int8(weight / loudness, planes * loudness)
     assert (found - expected).std() < 0.05 * expected.std()  # one range for all would lose 0.37
+
+
+def test_int8_spends_all_its_codes_on_light_that_is_never_negative():
+    random = np.random.default_rng(0)
+    weight, planes = np.eye(8, 16)[..., None, None], random.uniform(0, 254, (1, 16, 32, 32))
+    expected, found = in_float_and_int8(weight, planes)
+    assert np.abs(found - expected).max() < 0.6  # half a step; a range around zero has steps of 2
 
 
 def test_in_int8_a_filter_that_ignores_the_level_still_does():
