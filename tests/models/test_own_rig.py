@@ -24,6 +24,8 @@ from duolens.runtime.pixels.curves import CURVES
 from duolens.sample import sample_capture
 from duolens.training import RigCaptures
 from duolens.training.color_view.dice import Dice
+from duolens.training.color_view.faults import mono_view
+from duolens.training.color_view.scenes import Scene
 from duolens.training.own_rig.album import Album
 from duolens.weights import MODELS, find_weights
 
@@ -180,3 +182,10 @@ def test_what_cannot_be_trained_on_is_named_and_leaves_no_run(cli, scenes, stere
         outcome = cli("train", *options, "-o", tmp_path / "run")
         assert outcome.status == 2 and all(cause in outcome.err for cause in causes), outcome.err
     assert not (tmp_path / "run").exists()
+
+
+def test_every_fault_of_the_mono_camera_takes_a_capture_whose_noise_goes_below_black():
+    torch.manual_seed(0)
+    dark = 0.01 * torch.randn(200, 1, 32, 32)
+    seen = mono_view(Scene(dark.expand(-1, 3, -1, -1), dark, dark, 0 * dark), Dice(len(dark), dark.device), 16)
+    assert seen.light.isfinite().all() and seen.light.min() >= 0
