@@ -7,6 +7,7 @@ make a steadier gradient than a few whole ones.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -24,6 +25,8 @@ BATCH = 8
 class Echoes:
     def __init__(self) -> None:
         self._images: deque[tuple[Brief, Tensor]] = deque(maxlen=CAPACITY)
+        self._shelves: list[Tensor] = []  # one for each field. Kept one by one, images would pin many times their size.
+        self._added = 0
 
     def __len__(self) -> int:
         return len(self._images)
@@ -34,8 +37,15 @@ class Echoes:
         packed = brief._replace(
             color=brief.color.half(), mono=brief.mono.half(), frame=_to_bytes(to_display(brief.frame))
         )
-        for *fields, own_truth in zip(*packed, _to_bytes(truth)):
-            self._images.append((Brief(*(field.clone() for field in fields)), own_truth.clone()))
+        for image in zip(*packed, _to_bytes(truth)):
+            *fields, own_truth = self._shelve(image)
+            self._images.append((Brief(*fields), own_truth))
+
+    def _shelve(self, fields: Sequence[Tensor]) -> list[Tensor]:
+        """Copies of `fields`, in the place of the oldest image. All images have one area, upright or turned."""
+        self._shelves = self._shelves or [field.new_empty(CAPACITY, field.numel()) for field in fields]
+        place, self._added = self._added % CAPACITY, self._added + 1
+        return [shelf[place].view(field.shape).copy_(field) for shelf, field in zip(self._shelves, fields)]
 
     def draw(self) -> tuple[Brief, Tensor]:
         briefs, truths = zip(*(_crop(*pick(self._images)) for _ in range(BATCH)))
