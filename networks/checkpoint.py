@@ -18,7 +18,7 @@ from duolens.networks.model import ARCHITECTURES, Architecture, Model
 from duolens.runtime.errors import ModelError, require
 from duolens.runtime.files import read_bytes, write_bytes
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 FIRST_CHECKSUMMED_VERSION = 4
 MAX_BYTES = 2**30
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")

@@ -14,7 +14,7 @@ from duolens.runtime.stream.stream import Stream
 # These take models by name, which only this layer knows. Users find them in the packages that do the work.
 calibration.verify, convert.convert = deploy.verify, deploy.convert
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "BackendError",
     "Calibration",

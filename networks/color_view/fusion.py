@@ -15,6 +15,7 @@ from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.picture.bands import Bands
 from duolens.networks.color_view.picture.denoise import DeepDenoiser, LightDenoiser
+from duolens.networks.color_view.picture.pyramid import BoundedLag, LocalTone
 from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter
 from duolens.networks.layers import overall
 from duolens.runtime.model.color_view import MAP_RATIO
@@ -36,6 +37,7 @@ class ColorArchitecture:
     is_deep: bool
     bands_overlap: bool = False
     bounds_lag: bool = False
+    tone_is_local: bool = False
 
 
 FAST = ColorArchitecture(
@@ -48,8 +50,19 @@ FAST = ColorArchitecture(
     is_deep=False,
     bands_overlap=True,
     bounds_lag=True,
+    tone_is_local=True,
 )
-QUALITY = ColorArchitecture(125_000, match_width=32, refine_width=48, refinements=2, bands=32, width=64, is_deep=True)
+QUALITY = ColorArchitecture(
+    125_000,
+    match_width=32,
+    refine_width=48,
+    refinements=2,
+    bands=32,
+    width=64,
+    is_deep=True,
+    bounds_lag=True,
+    tone_is_local=True,
+)
 
 
 class ColorFusion(nn.Module):
@@ -61,11 +74,11 @@ class ColorFusion(nn.Module):
         self.refiners = nn.ModuleList(Refiner(architecture.refine_width) for _ in range(architecture.refinements))
         self.inspector = Inspector(architecture.refine_width)
         bands = Bands(architecture.bands, overlap=architecture.bands_overlap)
-        self.denoiser: nn.Module = (
-            DeepDenoiser(bands, architecture.width)
-            if architecture.is_deep
-            else LightDenoiser(bands, architecture.width, bounds_lag=architecture.bounds_lag)
+        tone = nn.Sequential(
+            BoundedLag() if architecture.bounds_lag else nn.Identity(),
+            LocalTone() if architecture.tone_is_local else nn.Identity(),
         )
+        self.denoiser = (DeepDenoiser if architecture.is_deep else LightDenoiser)(bands, architecture.width, tone)
 
 
 def working_view(small: Tensor, gain: Tensor, level: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from duolens.networks.color_view.fusion import (
     working_view,
 )
 from duolens.networks.color_view.memory import Memory, first_offsets, own_levels
-from duolens.networks.color_view.picture.denoise import pyramid
+from duolens.networks.color_view.picture.pyramid import pyramid
 from duolens.networks.color_view.sensing.gate import plain_faults
 from duolens.networks.color_view.sensing.meter import Balancer, Metered, Sight, meter
 from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter, sample_patches

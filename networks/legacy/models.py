@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -47,9 +47,17 @@ _QUALITY: dict[str, Any] = {"fusion_width": 32, "denoises_chroma": True, "demosa
 _FAST_COLOR_VIEW = ColorArchitecture(
     45_000, match_width=16, refine_width=16, refinements=1, bands=16, width=32, is_deep=False
 )
+_QUALITY_COLOR_VIEW = ColorArchitecture(
+    125_000, match_width=32, refine_width=48, refinements=2, bands=32, width=64, is_deep=True
+)
+_OVERLAPPING_COLOR_VIEW = replace(_FAST_COLOR_VIEW, bands_overlap=True, bounds_lag=True)
 _PAPER_SIZING = Sizing(100_000, 5, 16)
-# A plain state dict does not say what it is, so it is also tried against the models of formats 4, 3, 2 and 1.
+# A plain state dict does not say what it is, so it is also tried against the models of formats 5 down to 1.
 STORED_ARCHITECTURES = [
+    Architecture("banded", Sizing(256 * 160, 1, 8), **_FAST, color_view=_OVERLAPPING_COLOR_VIEW),
+    Architecture(
+        "banded", Sizing(230_000, 1, 8), **_QUALITY, demosaics_thoroughly=True, color_view=_QUALITY_COLOR_VIEW
+    ),
     Architecture("banded", Sizing(256 * 160, 1, 8), **_FAST, color_view=_FAST_COLOR_VIEW),
     Architecture("banded", Sizing(256 * 160, 1, 8), **_FAST),
     Architecture("banded", Sizing(230_000, 1, 8), **_QUALITY, demosaics_thoroughly=True),

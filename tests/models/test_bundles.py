@@ -160,7 +160,7 @@ def test_a_flipped_bit_in_a_checkpoint_with_no_checksum_raises_only_a_model_erro
     assert refused > 80
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_a_stored_checkpoint_is_the_same_model_when_saved_again(version, tmp_path):
     stored = load_checkpoint(FIXTURES / f"checkpoint-v{version}.safetensors")
     save_checkpoint(stored, tmp_path / "again")

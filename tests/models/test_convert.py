@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -78,7 +79,7 @@ def test_files_of_every_version_give_the_picture_that_they_gave(version, tmp_pat
         assert psnr(found.image, expected.image) > 55 and found.score == pytest.approx(expected.score, abs=0.05)
 
 
-@pytest.mark.parametrize("version", [4, 5])
+@pytest.mark.parametrize("version", [4, 5, 6])
 def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version):
     """These models are tiny, and have trained weights only in the noise meter and the bands."""
     shots = [raw_sample((256, 192), "dusk", frame) for frame in range(4)]
@@ -91,10 +92,19 @@ def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version)
     assert psnr(*singles) > 50
 
 
-def test_a_state_dict_of_fast_without_overlapping_bands_opens(tmp_path):
-    weights = find_weights("fast").load().state_dict()
-    torch.save({name: value for name, value in weights.items() if "overlap" not in name}, tmp_path / "plain.pt")
-    assert not find_weights(tmp_path / "plain.pt").load().architecture.color_view.bands_overlap
+@pytest.mark.parametrize(
+    ("model", "later_layers", "expected"),
+    [
+        ("fast", "overlap|distrust", (False, False, False)),
+        ("fast", "distrust", (True, True, False)),
+        ("quality", "distrust", (False, False, False)),
+    ],
+)
+def test_a_state_dict_of_an_earlier_colour_view_opens_as_that(model, later_layers, expected, tmp_path):
+    weights = find_weights(model).load().state_dict()
+    torch.save({name: weights[name] for name in weights if not re.search(later_layers, name)}, tmp_path / "plain.pt")
+    found = find_weights(tmp_path / "plain.pt").load().architecture.color_view
+    assert (found.bands_overlap, found.bounds_lag, found.tone_is_local) == expected
 
 
 def test_a_paper_checkpoint_of_format_1_opens(shot, tmp_path):

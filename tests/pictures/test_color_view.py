@@ -101,7 +101,16 @@ def test_noise_below_black_keeps_shadows_black(pipeline, night):
     for view in views:
         view[:100] = 0
     shot = shoot(*views, "night")
-    assert pipeline.process(shot.mono, shot.color).image[:80].mean() < 12  # clipped noise would leave about 35
+    assert pipeline.process(shot.mono, shot.color).image[:80].mean() < 8  # clipped noise would leave about 35
+
+
+@pytest.mark.parametrize(("seen_by_mono", "shadow"), [(3, 30), (3, 50), (90, 30)])
+def test_a_plain_shadow_keeps_its_level_whatever_the_mono_camera_sees_there(pipeline, night, seen_by_mono, shadow):
+    left, right = night.truth.copy(), night.color_truth.copy()
+    left[-90:], right[-80:] = seen_by_mono, shadow
+    shot = shoot(left, right, "night")
+    fused, alone = (pipeline.process(mono, shot.color) for mono in (shot.mono, capped_mono(shot)))
+    assert fused.fused and fused.image[-60:].mean() == pytest.approx(alone.image[-60:].mean(), abs=2.5)
 
 
 @pytest.mark.parametrize(("level", "light"), [(0, "night"), (128, "dusk"), (255, "day")])

@@ -20,7 +20,7 @@ from duolens.networks.color_view.fusion import (
     on_map,
     working_view,
 )
-from duolens.networks.color_view.picture.denoise import pyramid
+from duolens.networks.color_view.picture.pyramid import pyramid
 from duolens.networks.color_view.sensing.noise import Noise, sample_patches
 from duolens.runtime.model.color_view import working_length
 from duolens.training.color_view.shots import Shots

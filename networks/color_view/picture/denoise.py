@@ -13,52 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from duolens.networks.color_view.passes import PAINTED_PLANES, local_means
+from duolens.networks.color_view.passes import PAINTED_PLANES
 from duolens.networks.color_view.picture.bands import Bands
-from duolens.networks.layers import Conv, Head, ImageConv, blur, conv_relu, double, double_smoothly, halve
+from duolens.networks.color_view.picture.pyramid import HINTS, SCALES, Pyramid
+from duolens.networks.layers import Conv, Head, ImageConv, conv_relu, double, double_smoothly
 
-UNTRUSTED_LEAD = 0.3  # the most by which the log of the mono frame's brightness may lead, with no trust
-LEAST_TRUST = 0.01
 MAPS = 3  # trust, and each camera's share of the noise that earlier frames have left
-SCALES = 3
-HINTS = 3 * SCALES + 6
 CONDITIONS = 16
-
-
-class Pyramid(NamedTuple):
-    """What the bands cannot see, at an eighth of the full size."""
-
-    colors: Tensor  # luma, R - G and B - G
-    details: Tensor  # of the same, at each of SCALES
-    hints: Tensor
-    maps: Tensor
-    log_trust: Tensor
-
-
-def pyramid(means: Tensor, maps: Tensor) -> Pyramid:
-    eighth = halve(local_means(means))
-    soft = blur(eighth)
-    softer = blur(blur(soft))
-    softest = blur(double(blur(blur(halve(softer[:, :3])))))
-    fine, middle = eighth - soft, soft - softer
-    details = torch.cat([fine[:, :3], middle[:, :3], softer[:, :3] - softest], 1)
-    luma, chroma, mono = soft.split([1, 2, 1], 1)
-    luma = F.relu(luma) + 0.25
-    # Where it is not trusted, a far brighter mono frame shows another thing, and would lift a shadow.
-    brighter_by = F.relu(mono).add(0.25).div(luma).log().minimum(_most_lead(maps))
-    tones = [chroma / luma, brighter_by, luma.log() - 1.5]
-    hints = torch.cat([3 * details, 3 * fine[:, 3:], 3 * middle[:, 3:], *tones], 1)
-    return Pyramid(eighth[:, :3], details, hints, maps, (maps[:, :1] + LEAST_TRUST).log())
-
-
-def _most_lead(maps: Tensor) -> Tensor:
-    return UNTRUSTED_LEAD + (1 - UNTRUSTED_LEAD) * maps[:, :1]
-
-
-def with_bounded_lag(coarse: Pyramid) -> Pyramid:
-    """Where it is not trusted, a far darker mono frame is covered, and would sink a shadow."""
-    others, brighter_by, brightness = coarse.hints.split([HINTS - 2, 1, 1], 1)
-    return coarse._replace(hints=torch.cat([others, brighter_by.maximum(-_most_lead(coarse.maps)), brightness], 1))
 
 
 class Denoised(NamedTuple):
@@ -96,9 +57,8 @@ class Context(nn.Module):
         self.conclude = Head(width, 3 * SCALES + 9, 1, gain=0.1)
 
     def forward(self, cues: Tensor, coarse: Pyramid, conditions: Tensor) -> Tensor:
-        eighth = F.relu(
-            self.read_maps(coarse.maps) + (self.read_hints(coarse.hints) + cues) + self.read_conditions(conditions)
-        )
+        cues = self.read_hints(coarse.all_hints()) + cues
+        eighth = F.relu(self.read_maps(coarse.maps) + cues + self.read_conditions(conditions))
         sixteenth = self.sixteenth(eighth)
         return self.eighth(eighth + double(self.merge(sixteenth + double(self.coarsest(sixteenth)))))
 
@@ -138,10 +98,9 @@ class EnergyGate(nn.Module):
 class LightDenoiser(nn.Module):
     """Touches each cell as seldom as it can: its gates are set by the bands' own energy and by the context."""
 
-    def __init__(self, bands: Bands, width: int, *, bounds_lag: bool) -> None:
+    def __init__(self, bands: Bands, width: int, tone: nn.Module) -> None:
         super().__init__()
-        self.bands, count = bands, bands.count
-        self.bounds_lag = bounds_lag  # it is too small to learn that bound, as `DeepDenoiser` does
+        self.bands, self.tone, count = bands, tone, bands.count
         self.read_chroma, self.read_luma = (Conv(count, width, 2, 2, gain=0.3) for _ in range(2))
         self.read_energy, self.read_dissent = (Conv(count, width, 2, 2, gain=0.1) for _ in range(2))
         self.context = Context(width, width + 16, 0)
@@ -149,7 +108,7 @@ class LightDenoiser(nn.Module):
         self.belief, self.luma_gate, self.chroma_gate = (EnergyGate(count, width, slope) for slope in (-0.1, 0.5, 0.3))
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
-        coarse = with_bounded_lag(coarse) if self.bounds_lag else coarse
+        coarse = self.tone(coarse)
         luma, chroma, difference = self.bands.split(color, mono)
         dissent = difference * difference
         sizes = torch.tanh(self.read_energy(luma * luma) + self.read_dissent(dissent))
@@ -163,9 +122,9 @@ class LightDenoiser(nn.Module):
 class DeepDenoiser(nn.Module):
     """Also reasons about each cell, before and after it has seen the context."""
 
-    def __init__(self, bands: Bands, width: int) -> None:
+    def __init__(self, bands: Bands, width: int, tone: nn.Module) -> None:
         super().__init__()
-        self.bands, count = bands, bands.count
+        self.bands, self.tone, count = bands, tone, bands.count
         self.read_bands = Conv(2 * count, width, 1, gain=0.5)
         self.read_sizes = Conv(3 * count, width, 1, gain=0.5)
         self.before = Gated(width)
@@ -178,6 +137,7 @@ class DeepDenoiser(nn.Module):
         self.correct = Head(width, sum(PAINTED_PLANES), 1, gain=0.02)
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
+        coarse = self.tone(coarse)
         luma, chroma, difference = self.bands.split(color, mono)
         sizes = torch.cat([luma.abs(), chroma.abs(), difference.abs()], 1)
         features = self.before(self.read_bands(torch.cat([luma, chroma], 1)) + self.read_sizes(sizes))
