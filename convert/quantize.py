@@ -35,7 +35,7 @@ from duolens.runtime.workers import Workers
 
 quantization = ort.load("quantization")
 MARGIN = 0.7  # of the limits, because other frames lose a little more than the calibration's own
-FURTHER_TRIES = 3
+FURTHER_TRIES = 8
 LEAST_CONTRAST = 2  # 8-bit steps of standard deviation, in a thumbnail that noise does not reach
 THUMBNAIL = (64, 64)
 

@@ -28,7 +28,7 @@ def test_fuse_images_and_headerless_files(cli, view, truth, pair, raw_shot, tmp_
     raw_shot.rig.save(tmp_path / "rig.yaml")
     raw_shot.color.tofile(tmp_path / "color.raw")
     cli(*fuse, pair[0], tmp_path / "color.raw", "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "b.png")
-    assert psnr(read_image(tmp_path / "a.png"), truth) > {"mono": 29, "color": 28.5}[view]
+    assert psnr(read_image(tmp_path / "a.png"), truth) > 29
     assert (read_image(tmp_path / "a.png") == read_image(tmp_path / "b.png")).all()
 
 

@@ -200,7 +200,7 @@ def test_headerless_files_of_several_frames_are_a_stream(cli, view, truth, raw_s
         (tmp_path / f"{name}.raw").write_bytes(frame.tobytes() * 3)
     run = "fuse", tmp_path / "mono.raw", tmp_path / "color.raw", "--view", view
     assert cli(*run, "--rig", tmp_path / "rig.yaml", "-o", tmp_path / "out").status == 0
-    assert psnr(read_image(tmp_path / "out" / "000002.png"), truth) > {"mono": 29, "color": 28.5}[view]
+    assert psnr(read_image(tmp_path / "out" / "000002.png"), truth) > 29
     assert "needs a rig file" in cli(*run, "-o", tmp_path / "out.mp4").err
 
 
