@@ -29,7 +29,7 @@ from duolens.runtime.errors import DuolensError
 from duolens.runtime.model.bundle import Bundle
 from duolens.runtime.model.graph_rules import check_graph
 from duolens.runtime.model.graph_spec import GraphSpec
-from duolens.runtime.model.spec import ColorView
+from duolens.runtime.model.spec import ColorView, Spec
 from duolens.runtime.pixels.unpack import Unpacker
 from duolens.runtime.workers import Workers
 
@@ -83,13 +83,18 @@ def quantize_graph(model: onnx.ModelProto, feeds: list[Feed], *, equalizes: bool
     return rounded
 
 
-def quantize_graphs(bundle: Bundle, feeds: dict[str, list[Feed]]) -> dict[str, onnx.ModelProto]:
+def graphs_with_layers(bundle: Bundle, names: Iterable[str]) -> dict[str, onnx.ModelProto]:
+    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in names}
+    return {name: model for name, model in models.items() if layer_names(model)}
+
+
+def quantize_graphs(
+    spec: Spec, models: dict[str, onnx.ModelProto], feeds: dict[str, list[Feed]]
+) -> dict[str, onnx.ModelProto]:
     """Only the colour view is equalized. The mono view's layers read colours, which that would clip on vivid scenes."""
-    models = {name: onnx.load_from_string(bundle.graphs[name]) for name in feeds}
     return {
-        name: quantize_graph(model, feeds[name], equalizes=bundle.spec.named(name).path in ColorView.paths)
+        name: quantize_graph(model, feeds[name], equalizes=spec.named(name).path in ColorView.paths)
         for name, model in models.items()
-        if layer_names(model)
     }
 
 
@@ -97,8 +102,8 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     if max(_contrast(capture) for capture in captures if not capture.condition) < LEAST_CONTRAST:
         raise DuolensError("the captures are blank, so they cannot calibrate INT8. Use pictures of real scenes.")
     feeds = record_inputs(reference, tqdm(captures, "calibrating", leave=False, disable=None))
-    rounded = quantize_graphs(reference, feeds)
-    exact = {graph: onnx.load_from_string(reference.graphs[graph]) for graph in rounded}
+    spec, exact = reference.spec, graphs_with_layers(reference, feeds)
+    rounded = quantize_graphs(spec, exact, feeds)
     meters = error_meters(reference, exact, captures)
     work = {graph: count_cost(reference.graphs[graph], feeds[graph][0]).convolutions for graph in exact}
     costs = [cost for graph in meters for cost in layer_costs(graph, exact[graph], rounded[graph], meters[graph])]
@@ -112,8 +117,8 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
             graphs[graph] = transplant(exact[graph], rounded[graph], names).SerializeToString()
         return Bundle(reference.manifest, graphs)
 
-    spec = reference.spec
-    in_float = [cost for cost in costs if _must_stay_float(cost.layer, exact[cost.graph], spec.named(cost.graph))]
+    never_int8 = {graph: _never_int8(model, spec.named(graph)) for graph, model in exact.items()}
+    in_float = [cost for cost in costs if cost.layer in never_int8[cost.graph]]
     for path in reversed(spec.paths):  # the demosaicker first, because a model may use it on other paths too
         candidates = [cost for cost in costs if spec.named(cost.graph).path == path and cost not in in_float]
         fits = _fit_check(reference, captures, path, Limits(limits.mean_loss * MARGIN, limits.worst_loss * MARGIN))
@@ -130,9 +135,12 @@ def quantize(reference: Bundle, captures: list[Capture], limits: Limits) -> Bund
     return replace(bundle, manifest=manifest)
 
 
-def _must_stay_float(layer: str, model: onnx.ModelProto, graph: GraphSpec) -> bool:
+def _never_int8(model: onnx.ModelProto, graph: GraphSpec) -> set[str]:
     """No range of eight bits serves both the energy of noise and that of edges, and the loss shows on plain scenes."""
-    return layer in layers_on_squares(model) or layer.removeprefix(LAYER_PREFIX).startswith(graph.always_float)
+    declared = (
+        layer for layer in layer_names(model) if layer.removeprefix(LAYER_PREFIX).startswith(graph.always_float)
+    )
+    return {*declared, *layers_on_squares(model)}
 
 
 def _contrast(capture: Capture) -> float:

@@ -27,7 +27,7 @@ from duolens.convert import convert
 from duolens.convert.engines import add_engines
 from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
-from duolens.convert.quantize import quantize_graphs
+from duolens.convert.quantize import graphs_with_layers, quantize_graphs
 from duolens.runtime.backends.engines import EngineBuilder
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
@@ -47,7 +47,8 @@ def int8(stereo_folder, tmp_path_factory):
 
 
 def all_in_int8(bundle, *captures):
-    rounded = quantize_graphs(bundle, record_inputs(bundle, captures))
+    feeds = record_inputs(bundle, captures)
+    rounded = quantize_graphs(bundle.spec, graphs_with_layers(bundle, feeds), feeds)
     graphs = {name: model.SerializeToString() for name, model in rounded.items()}
     return replace(bundle, graphs=bundle.graphs | graphs)
 
