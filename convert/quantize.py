@@ -16,6 +16,7 @@ import onnx
 from tqdm import tqdm
 
 from duolens.calibration.evaluation.captures import Capture
+from duolens.calibration.evaluation.lighting import PLAIN
 from duolens.calibration.verification.cost import count_cost
 from duolens.calibration.verification.examples import Feed
 from duolens.calibration.verification.layers import LAYER_PREFIX, layer_names, layers_on_squares, transplant
@@ -151,6 +152,7 @@ def _contrast(capture: Capture) -> float:
 def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Limits) -> Callable[[Bundle], bool]:
     """Each light must fit on its own, since a rig may spend its life in one."""
     captures = [capture for capture in captures if path in paths_of(reference.spec, capture)]
+    captures.sort(key=lambda capture: capture.light != PLAIN)  # the likeliest to fail, and so to end a try early
 
     def images(bundle: Bundle) -> Iterator[np.ndarray]:
         for capture in tqdm(captures, f"measuring the {path} path", leave=False, disable=None):
@@ -164,7 +166,8 @@ def _fit_check(reference: Bundle, captures: list[Capture], path: str, limits: Li
             loss = loss_of(path, found, exact, truth_of(capture, path))
             if loss > limits.worst_loss:
                 return False
-            losses[capture.condition].append(loss)
+            if capture.light != PLAIN:
+                losses[capture.condition].append(loss)
         return not any(check_losses(path, in_one_light, limits) for in_one_light in losses.values())
 
     return fits

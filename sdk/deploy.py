@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -82,15 +83,21 @@ def convert(
 
 
 def calibration_captures(folder: str | Path, fields: Mapping[str, Any], bundle: Bundle) -> list[Capture]:
-    """Daylight sets the ranges, and cannot be simulated from dim captures. If they lack it, the sample stands in."""
+    """Daylight sets the ranges, and cannot be simulated from dim captures. If they lack it, the sample stands in.
+
+    Rounding shows most on a plain scene, which nobody would think of recording, so one is always added.
+    """
     from duolens.calibration.evaluation.captures import find_scenes, load_captures, spread_over
-    from duolens.calibration.evaluation.lighting import from_day_to_night
-    from duolens.sample import sample_capture
+    from duolens.calibration.evaluation.lighting import PLAIN, from_day_to_night
+    from duolens.sample import plain_sample, sample_capture
 
     scenes = spread_over(find_scenes(folder), CALIBRATION_CAPTURES)
     captures = list(from_day_to_night(load_captures(scenes, fields, bundle), bundle))
     if not any(capture.light == "day" for capture in captures):
         captures += [capture for capture in from_day_to_night([sample_capture()], bundle) if capture.condition]
+    if "color" in bundle.spec.views:
+        plain = from_day_to_night([plain_sample()], bundle)
+        captures += [replace(capture, light=PLAIN) for capture in plain if not capture.earlier]
     return captures
 
 

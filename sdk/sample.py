@@ -12,13 +12,23 @@ from duolens.runtime.rig.rig import Rig
 
 CREDIT = "Motorcycle, Middlebury 2014 stereo datasets (Scharstein et al.), as shipped with scikit-image"
 SIZE = (740, 500)
+PLAIN_SIZE, PLAIN_WINDOW = (370, 250), 31
 
 
 def sample_capture(size: tuple[int, int] = SIZE, *, bayer: bool = True, setup: int = 2) -> Capture:
     """The pair as a mono and a noisy colour camera of this (width, height) would shoot it."""
-    left, right = _views(size)
+    return _capture(*_views(size), setup, bayer=bayer)
+
+
+def plain_sample() -> Capture:
+    """The pair with its outlines but no texture, as a room of painted walls has."""
+    left, right = (cv2.medianBlur(view, PLAIN_WINDOW) for view in _views(PLAIN_SIZE))
+    return _capture(left, right, 2, bayer=True)
+
+
+def _capture(left: np.ndarray, right: np.ndarray, setup: int, *, bayer: bool) -> Capture:
     mono, color = simulate(left, right, setup)
-    rig = Rig(*size, "SRGGB8" if bayer else "RGB24")
+    rig = Rig(mono.shape[1], len(mono), "SRGGB8" if bayer else "RGB24")
     return Capture("motorcycle", rig, mono, mosaic(color) if bayer else color, left, right)
 
 

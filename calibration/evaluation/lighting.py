@@ -15,6 +15,7 @@ from duolens.runtime.backends import Weights
 VIDEO_FRAMES = 8
 VIDEO_EVERY = 4  # scenes, since a video costs as much as all its frames
 PAN = (1, 3)  # rows and columns per frame
+PLAIN = "plain"  # in the place of a light: a scene that stands for the hardest frames, not for the usual ones
 
 
 @dataclass(frozen=True)
