@@ -51,7 +51,7 @@ def record_examples(spec: Spec, backend: Callable[[], Backend], size: Size) -> d
 
     miniature: Any = SimpleNamespace(spec=spec.at_ratio(size.ratio))  # the backend brings the weights
     with watching(see):
-        for rig, mono, color, output_format in _shots(size, has_rgba=any(g.role == "rgba" for g in spec.graphs)):
+        for rig, mono, color, output_format in _shots(size, has_rgba=spec.has_role("rgba")):
             for view in spec.views:
                 with Pipeline(rig, miniature, lambda _: backend(), view=view, output_format=output_format) as pipeline:
                     # The usual picture costs the most, and the others may leave it nothing new to show.

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from duolens.networks.color_view.align import Inspector, Refiner, Search
 from duolens.networks.color_view.curve import Levels
 from duolens.networks.color_view.picture.bands import Bands
-from duolens.networks.color_view.picture.denoise import DeepDenoiser, LightDenoiser
+from duolens.networks.color_view.picture.denoise import DeepDenoiser, GuidedDenoiser, LightDenoiser
 from duolens.networks.color_view.picture.pyramid import BoundedLag, LocalTone
 from duolens.networks.color_view.sensing.noise import Noise, NoiseMeter
 from duolens.networks.layers import overall
@@ -38,6 +38,7 @@ class ColorArchitecture:
     bands_overlap: bool = False
     bounds_lag: bool = False
     tone_is_local: bool = False
+    luma_guides_chroma: bool = False  # a deep denoiser always lets it
 
 
 FAST = ColorArchitecture(
@@ -51,6 +52,7 @@ FAST = ColorArchitecture(
     bands_overlap=True,
     bounds_lag=True,
     tone_is_local=True,
+    luma_guides_chroma=True,
 )
 QUALITY = ColorArchitecture(
     125_000,
@@ -78,7 +80,8 @@ class ColorFusion(nn.Module):
             BoundedLag() if architecture.bounds_lag else nn.Identity(),
             LocalTone() if architecture.tone_is_local else nn.Identity(),
         )
-        self.denoiser = (DeepDenoiser if architecture.is_deep else LightDenoiser)(bands, architecture.width, tone)
+        light = GuidedDenoiser if architecture.luma_guides_chroma else LightDenoiser
+        self.denoiser = (DeepDenoiser if architecture.is_deep else light)(bands, architecture.width, tone)
 
 
 def working_view(small: Tensor, gain: Tensor, level: Tensor) -> Tensor:

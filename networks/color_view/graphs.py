@@ -17,6 +17,7 @@ from duolens.networks.color_view.picture.denoise import CONDITIONS, MAPS
 from duolens.networks.color_view.sensing import samples
 from duolens.networks.color_view.sensing.gate import REASONS
 from duolens.networks.color_view.sensing.meter import Balancer
+from duolens.networks.color_view.sharpen import sharpen_plane, sharpen_sites
 from duolens.networks.graph import RGB_FRAME, Graph, working
 from duolens.runtime.model.color_view import Coding, Look, Settings
 
@@ -115,6 +116,7 @@ def _memory_graphs(memory: Memory) -> list[Graph]:
     pair = {"now": SMALL, "past": SMALL}
     recalled = {**pair, "left": _halved(1), "offsets": _halved(2), "sums": _halved(8), "noise": NOISE, "pitch": PITCH}
     moved, parts = {"motion": working(3), "terms": _vector(3), "pitch": PITCH}, {"luma": PLANE, "colors": PLANE}
+    sharpened = {"past": PLANE, "motion": working(3), "pitch": PITCH}
     return [
         graph(
             "track", stages.track, {**pair, "noise": NOISE}, {"offsets": _halved(2), "levels": LEVELS}, **SMALL_GRAPH
@@ -127,6 +129,8 @@ def _memory_graphs(memory: Memory) -> list[Graph]:
             memory,
             **SMALL_GRAPH,
         ),
+        graph("sharpen_plane", sharpen_plane, sharpened, {"plane": PLANE}),
+        graph("sharpen_sites", sharpen_sites, sharpened, {"plane": PLANE}),
         graph("blend_mosaic", stages.blend_mosaic, {"now": PLANE, **parts, **moved}, {"plane": PLANE, **parts}),
         graph("blend_plane", stages.blend_plane, {"now": PLANE, "past": PLANE, **moved}, {"plane": PLANE}),
     ]

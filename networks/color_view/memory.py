@@ -19,7 +19,7 @@ from duolens.networks.layers import blur, double_smoothly, halve, overall
 LEAST_NOISE_LEFT = 1 / 20  # so a frame fades after about this many others
 SAME_FRAME = 1e-4  # of the level: the largest change that rounding could make
 BLURRING_MOVE = 0.5  # pixels
-FADING_IN_MOTION = 0.3  # about six frames then count
+FADING_IN_MOTION = 0.2  # about ten frames then count
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
 WINDOW = 6  # small pixels along the side of `blur(halve(...))`
 HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error

@@ -17,6 +17,9 @@ RGB_TABLE_STEPS = 4  # to each 8-bit step, in the table that turns an RGB frame'
 
 # Bicubic sampling lifts the middle frequencies, which builds up over a stream. This share of bilinear levels them.
 BILINEAR_SHARE = 0.15
+# The near and far taps that undo the rest of that sampling's error: a least-squares fit up to 0.3 cycles a pixel.
+# Together with the sampling, they lift no frequency along an axis by over 0.5%.
+DULLING_TAPS, DISPLACING_TAPS = (-1.99, 0.69), (0.12, -0.2)
 LUMA_TAPS = (10 / 16, 4 / 16, -1 / 16)  # from the middle outward; the filter that takes the pattern out of a mosaic
 # Squared changes, over the variance of one frame's noise, at which the past begins to lose its weight and has lost it.
 LIKELY_CHANGE, CERTAIN_CHANGE = 7.0, 12.0

@@ -93,7 +93,7 @@ class Spec:
     @property
     def paths(self) -> tuple[str, ...]:
         """Every picture that the model can make: each view's, and the demosaicker's if it has one."""
-        own = ("demosaic",) if any(graph.role == "demosaic" for graph in self.graphs) else ()
+        own = ("demosaic",) if self.has_role("demosaic") else ()
         return (*(path for view in self.views.values() for path in view.paths), *own)
 
     def view_name(self, name: str | None) -> str:
@@ -108,6 +108,9 @@ class Spec:
 
     def named(self, name: str) -> GraphSpec:
         return next(graph for graph in self.graphs if graph.name == name)
+
+    def has_role(self, role: str) -> bool:
+        return any(graph.role == role for graph in self.graphs)
 
     def with_role(self, role: str) -> list[GraphSpec]:
         """The graphs that have this role, in the order in which they run."""

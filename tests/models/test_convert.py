@@ -96,16 +96,16 @@ def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version)
 @pytest.mark.parametrize(
     ("model", "later_layers", "expected"),
     [
-        ("fast", "overlap|distrust", (False, False, False)),
-        ("fast", "distrust", (True, True, False)),
-        ("quality", "distrust", (False, False, False)),
+        ("fast", "overlap|distrust|widen|denoiser.e", (False, False, False, False)),
+        ("fast", "distrust|widen|denoiser.e", (True, True, False, False)),
+        ("quality", "distrust", (False, False, False, False)),
     ],
 )
 def test_a_state_dict_of_an_earlier_colour_view_opens_as_that(model, later_layers, expected, tmp_path):
     weights = find_weights(model).load().state_dict()
     torch.save({name: weights[name] for name in weights if not re.search(later_layers, name)}, tmp_path / "plain.pt")
     found = find_weights(tmp_path / "plain.pt").load().architecture.color_view
-    assert (found.bands_overlap, found.bounds_lag, found.tone_is_local) == expected
+    assert (found.bands_overlap, found.bounds_lag, found.tone_is_local, found.luma_guides_chroma) == expected
 
 
 def test_a_paper_checkpoint_of_format_1_opens(shot, tmp_path):

@@ -19,9 +19,9 @@ def views():
     return shot.truth, shot.color_truth
 
 
-def film(views, speed=(0, 0), change=lambda view, frame: view):
+def film(views, speed=(0, 0), change=lambda view, frame: view, frames=FRAMES):
     shots = []
-    for frame in range(FRAMES):
+    for frame in range(frames):
         motion = np.float32([[1, 0, -speed[0] * frame - 8], [0, 1, -speed[1] * frame - 8]])
         seen = (change(cv2.warpAffine(view, motion, WINDOW, flags=cv2.INTER_LANCZOS4), frame) for view in views)
         shots.append(shoot(*seen, "night", frame=frame))
@@ -38,9 +38,16 @@ def last_gain(shots, area=np.s_[:]):
     return psnr(with_past[area], shots[-1].color_truth[area]) - psnr(alone[area], shots[-1].color_truth[area])
 
 
-@pytest.mark.parametrize(("speed", "least_gain"), [((0, 0), 3), ((2.4, 0.7), 1.5), ((-0.6, 5.3), 1.5)])
+@pytest.mark.parametrize(("speed", "least_gain"), [((0, 0), 3), ((2.4, 0.7), 1.7), ((-0.6, 5.3), 2)])
 def test_earlier_frames_add_light(views, speed, least_gain):
     assert last_gain(film(views, speed)) > least_gain
+
+
+def test_a_slow_drift_builds_up_no_error(views):
+    """Its past lasts the longest, and is moved by a fraction of a pixel in every frame."""
+    shots = film(views, (0.3, 0.3), frames=80)
+    figures = [psnr(image, shot.color_truth) for image, shot in zip(streamed(shots), shots)]
+    assert np.mean(figures[-10:]) > np.mean(figures[10:20]) - 0.3 > figures[0] + 1.5
 
 
 def test_a_cut_a_mover_and_a_change_of_exposure_leave_no_ghost(views):

@@ -39,7 +39,7 @@ class Recording(NamedTuple):
 
 
 def draw_electrons(dice: Dice) -> Tensor:
-    return dice.sometimes(0.6, dice.log_between(30, 1200), dice.log_between(8, 30_000))
+    return dice.sometimes(0.7, dice.log_between(30, 900), dice.log_between(8, 30_000))
 
 
 def draw_balance(dice: Dice) -> Tensor:

@@ -54,7 +54,7 @@ class Filters(Conv):
 
 
 class Overlap(nn.Module):
-    """Lets a cell's bands paint into its neighbours too, as those of a lapped transform do."""
+    """Lets a cell's bands reach into its neighbours too, as those of a lapped transform do."""
 
     def __init__(self, count: int) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from duolens.networks.color_view.passes import PAINTED_PLANES
-from duolens.networks.color_view.picture.bands import Bands
+from duolens.networks.color_view.picture.bands import Bands, Overlap
 from duolens.networks.color_view.picture.pyramid import HINTS, SCALES, Pyramid
 from duolens.networks.layers import Conv, Head, ImageConv, conv_relu, double, double_smoothly
 
@@ -91,8 +91,11 @@ class EnergyGate(nn.Module):
             self.local.weight[:, :, 0, 0] += slope * torch.eye(bands)
 
     def forward(self, energy: Tensor, context: Tensor, prior: Tensor | None = None) -> Tensor:
+        return torch.sigmoid(self.logits(energy, context, prior))
+
+    def logits(self, energy: Tensor, context: Tensor, prior: Tensor | None = None) -> Tensor:
         wide = self.wide(context) if prior is None else self.wide(context) + prior
-        return torch.sigmoid(self.local(energy) + double(wide.to(energy.dtype)))
+        return self.local(energy) + double(wide.to(energy.dtype))
 
 
 class LightDenoiser(nn.Module):
@@ -109,14 +112,45 @@ class LightDenoiser(nn.Module):
 
     def forward(self, color: Tensor, mono: Tensor, coarse: Pyramid, conditions: Tensor) -> Denoised:
         coarse = self.tone(coarse)
-        luma, chroma, difference = self.bands.split(color, mono)
+        luma, chroma, difference = self._split(color, mono)
         dissent = difference * difference
         sizes = torch.tanh(self.read_energy(luma * luma) + self.read_dissent(dissent))
         context = self.context(self.read_luma(luma) + self.read_chroma(chroma) + sizes, coarse, conditions)
         belief = self.belief(dissent, context, self.trust(coarse.log_trust))
         luma, chroma = self.bands.fuse(luma, chroma, belief * difference)
-        luma, chroma = luma * self.luma_gate(luma * luma, context), chroma * self.chroma_gate(chroma * chroma, context)
-        return self.context.finish(self.bands.paint(luma, chroma), context, coarse)
+        return self.context.finish(self.bands.paint(*self._gate(luma, chroma, context)), context, coarse)
+
+    def _split(self, color: Tensor, mono: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.bands.split(color, mono)
+
+    def _gate(self, luma: Tensor, chroma: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        return luma * self.luma_gate(luma * luma, context), chroma * self.chroma_gate(chroma * chroma, context)
+
+
+class GuidedDenoiser(LightDenoiser):
+    """In the dark, one cell's chroma is mostly noise. So this also asks its neighbours, and the far cleaner luma."""
+
+    def __init__(self, bands: Bands, width: int, tone: nn.Module) -> None:
+        super().__init__(bands, width, tone)
+        count = bands.count
+        self.widen_chroma = Overlap(count)
+        self.energy_around, self.energy_of_luma = (
+            Conv(count, count, groups=count, gain=0),
+            Conv(count, count, 1, gain=0),
+        )
+        self.edges, self.edge_colors = Conv(count, count, 1), Conv(width, count, 1, gain=0)
+
+    def _split(self, color: Tensor, mono: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        luma, chroma, difference = self.bands.split(color, mono)
+        return luma, self.widen_chroma(chroma), difference
+
+    def _gate(self, luma: Tensor, chroma: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        luma_energy, energy = luma * luma, chroma * chroma
+        logits = (
+            self.chroma_gate.logits(energy, context) + self.energy_around(energy) + self.energy_of_luma(luma_energy)
+        )
+        luma = luma * self.luma_gate(luma_energy, context)
+        return luma, chroma * torch.sigmoid(logits) + self.edges(luma) * double(self.edge_colors(context))
 
 
 class DeepDenoiser(nn.Module):

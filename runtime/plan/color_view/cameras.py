@@ -68,7 +68,7 @@ class CameraSteps:
             f"{role} {name}" for name in ("noise", "moved by", "own levels", "changes", "motion", "blend terms")
         )
         (pitch,), axes = plan.numbers(2 * self._pitch), plan.constant("plain axes", np.eye(2))
-        return [
+        steps = [
             *self._read(fresh),
             plan.run(graph("track"), [f"{fresh} small", small, noise], [offsets, levels]),
             plan.run(graph("compare"), [f"{fresh} quads", quads, offsets, axes, levels, pitch], [sums]),
@@ -77,11 +77,16 @@ class CameraSteps:
                 [f"{fresh} small", small, left, offsets, sums, noise, pitch],
                 [motion, terms, f"{role} left"],
             ),
-            plan.run(
-                self._blend, [f"{fresh} plane", *map(plan.carry, self._past_parts), motion, terms, pitch], self._blended
-            ),
-            self._shrink(role),
         ]
+        past = [plan.carry(part) for part in self._past_parts]
+        if self._spec.has_role("sharpen_plane"):
+            sharpening = [
+                plan.run(graph(name), [part, motion, pitch], [f"sharpened {part}"])
+                for name, part in zip(("sharpen_plane", "sharpen_sites"), past)
+            ]
+            steps, past = steps + sharpening, [run.outputs[0] for run in sharpening]
+        blend = plan.run(self._blend, [f"{fresh} plane", *past, motion, terms, pitch], self._blended)
+        return [*steps, blend, self._shrink(role)]
 
     def _read(self, prefix: str) -> list[Step]:
         plan, plane = self._plan, f"{prefix} plane"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from duolens.runtime.backends.kernels.color_view.bicubic import sample_quads
 from duolens.runtime.backends.kernels.color_view.rows import HALF, ONE, QUARTER, ZERO, Array, enlarged_row, row_cache
-from duolens.runtime.backends.kernels.color_view.sharp import sample_quads
 from duolens.runtime.model.color_view import CERTAIN_CHANGE, LIKELY_CHANGE, LUMA_TAPS
 from duolens.runtime.workers import Workers, kernel
 

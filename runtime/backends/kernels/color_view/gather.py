@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from duolens.runtime.backends.kernels.color_view.bicubic import sample_quads
 from duolens.runtime.backends.kernels.color_view.rows import (
     BLUE,
     GREEN,
@@ -19,7 +20,6 @@ from duolens.runtime.backends.kernels.color_view.rows import (
     enlarged_row,
     row_cache,
 )
-from duolens.runtime.backends.kernels.color_view.sharp import sample_quads
 from duolens.runtime.model.color_view import Look
 from duolens.runtime.workers import Workers, kernel
 
