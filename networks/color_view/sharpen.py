@@ -29,16 +29,16 @@ def sharpen_sites(past: Tensor, motion: Tensor, pitch: Tensor) -> Tensor:
 
 def _sharpened(planes: Tensor, shifts: Tensor) -> Tensor:
     across, down = (shifts - shifts.floor()).split(1, 1)
-    wide, tall = (F.pad(planes, sides, mode="replicate") for sides in ((2, 2, 0, 0), (0, 0, 2, 2)))
-    in_rows = wide[..., :-4], wide[..., 1:-3], wide[..., 3:-1], wide[..., 4:]
-    in_columns = tall[:, :, :-4], tall[:, :, 1:-3], tall[:, :, 3:-1], tall[:, :, 4:]
-    return planes + _correction(across, planes, *in_rows) + _correction(down, planes, *in_columns)
+    tall = F.pad(planes, (0, 0, 2, 2), mode="replicate")
+    planes = _filtered(down, planes, tall[:, :, :-4], tall[:, :, 1:-3], tall[:, :, 3:-1], tall[:, :, 4:])
+    wide = F.pad(planes, (2, 2, 0, 0), mode="replicate")
+    return _filtered(across, planes, wide[..., :-4], wide[..., 1:-3], wide[..., 3:-1], wide[..., 4:])
 
 
-def _correction(
+def _filtered(
     fraction: Tensor, own: Tensor, far_before: Tensor, before: Tensor, after: Tensor, far_after: Tensor
 ) -> Tensor:
     between = fraction * (1 - fraction)
     dulled = DULLING_TAPS[0] * (before + after - 2 * own) + DULLING_TAPS[1] * (far_before + far_after - 2 * own)
     displaced = DISPLACING_TAPS[0] * (after - before) + DISPLACING_TAPS[1] * (far_after - far_before)
-    return between * (between * dulled + (1 - 2 * fraction) * displaced)
+    return own + between * (between * dulled + (1 - 2 * fraction) * displaced)

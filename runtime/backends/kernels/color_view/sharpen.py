@@ -13,11 +13,11 @@ REACH = 2  # neighbours on each side
 
 
 @kernel
-def _correction(fraction: Float, own: Float, far_before: Float, before: Float, after: Float, far_after: Float) -> Float:
+def _filtered(fraction: Float, own: Float, far_before: Float, before: Float, after: Float, far_after: Float) -> Float:
     between = fraction * (ONE - fraction)
     dulled = DULLING_NEAR * (before + after - TWO * own) + DULLING_FAR * (far_before + far_after - TWO * own)
     displaced = DISPLACING_NEAR * (after - before) + DISPLACING_FAR * (far_after - far_before)
-    return between * (between * dulled + (ONE - TWO * fraction) * displaced)
+    return own + between * (between * dulled + (ONE - TWO * fraction) * displaced)
 
 
 @kernel
@@ -31,19 +31,17 @@ def _within(index: int, length: int, step: int) -> int:
 def _sharpen_row(plane: Array, y: int, step: int, fractions: Array, padded: Array, out: Array) -> None:
     """`padded` is scratch, with room for the neighbours at each end of a row."""
     (height, width), margin, own = plane.shape, REACH * step, plane[y]
-    middle = padded[margin:]
-    for x in range(width):
-        middle[x] = own[x]
-    for x in range(margin):
-        padded[x], middle[width + x] = own[_within(x - margin, width, step)], own[_within(width + x, width, step)]
-    left, right, far_right = padded[step:], middle[step:], middle[margin:]
     top, above = plane[_within(y - margin, height, step)], plane[_within(y - step, height, step)]
     below, bottom = plane[_within(y + step, height, step)], plane[_within(y + margin, height, step)]
-    across, down = fractions[0], fractions[1]
+    across, down, middle = fractions[0], fractions[1], padded[margin:]
     for x in range(width):
-        out[x] = own[x] + _correction(across[x], own[x], padded[x], left[x], right[x], far_right[x])
+        middle[x] = _filtered(down[x], own[x], top[x], above[x], below[x], bottom[x])
+    for x in range(margin):
+        padded[x] = middle[_within(x - margin, width, step)]
+        middle[width + x] = middle[_within(width + x, width, step)]
+    left, right, far_right = padded[step:], middle[step:], middle[margin:]
     for x in range(width):
-        out[x] += _correction(down[x], own[x], top[x], above[x], below[x], bottom[x])
+        out[x] = _filtered(across[x], middle[x], padded[x], left[x], right[x], far_right[x])
 
 
 @kernel
