@@ -4,13 +4,17 @@ import json
 from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from duolens import fuse
 from duolens.calibration import verify
+from duolens.calibration.evaluation.metrics import psnr
+from duolens.calibration.evaluation.sensors import shoot
 from duolens.calibration.verification.examples import CHECK_SIZE, record_examples, run_graph
 from duolens.calibration.verification.layers import int8_layers, transplant
 from duolens.convert import convert
@@ -48,6 +52,10 @@ def test_int8_holds_in_every_light_whatever_the_captures_light(light, cli, brigh
     assert done.status == 0 and "fused" not in found
     assert found["color at day"]["psnr"]["mean"] > found["color at night"]["psnr"]["mean"] + 3
     assert found["video"]["psnr"]["mean"] > found["color at night"]["psnr"]["worst"]
+    sample = raw_sample()
+    plain = shoot(*(cv2.medianBlur(view[::-1], 41) for view in (sample.truth, sample.color_truth)), "dusk")
+    exact, rounded = (fuse(plain.mono, plain.color, model, rig=plain.rig).image for model in ("fast", bundle))
+    assert psnr(rounded, plain.color_truth) > psnr(exact, plain.color_truth) - 0.3
 
 
 def test_verify_fails_a_fault_that_only_a_run_of_frames_shows(bright):
