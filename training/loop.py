@@ -6,7 +6,7 @@ import copy
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,10 +53,11 @@ class Task(ABC):
 
 
 class StaticTask(Task):
-    """A task whose `loss` makes no choice on the host but by `variant`, so that a GPU can replay each variant."""
+    """A task whose `loss` makes no choice on the host, so that a GPU can replay each of its variants."""
 
-    variants = 1
-    variant = 0
+    def choose_variant(self, step: int) -> Hashable:
+        """Makes the host's choices for the next `loss`, and returns what tells them from others."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -164,11 +165,10 @@ class _Trainer:
         warmth = max(position.step / WARMUP_STEPS, progress / WARMUP_SHARE)
         for group in optimizer.param_groups:
             group["lr"] = self._base_rate * task.rate_factor(progress) * min(1, warmth)
-        if isinstance(task, StaticTask):
-            task.variant = position.step % task.variants
-        if self._replayer and isinstance(task, StaticTask) and isinstance(optimizer, Soap):
+        variant = task.choose_variant(position.step) if isinstance(task, StaticTask) else None
+        if self._replayer and isinstance(optimizer, Soap):
             optimizer.prepare()
-            self._replayer.run(task.variant, lambda: self._replayable_step(optimizer))
+            self._replayer.run(variant, lambda: self._replayable_step(optimizer))
         else:
             if not self._find_gradients().isfinite():
                 raise DuolensError(DIVERGED)

@@ -44,7 +44,8 @@ PARTS = {
     "fallback": Part("fallback", 1),
     OWN_RIG: Part("color_view.fusion.denoiser", 0),
 }
-SHARE_A_GPU = ("color", "balance")  # they need nothing of each other, and one alone does not fill it
+# These need nothing of each other, and one alone does not fill it.
+SHARE_A_GPU = ("color", "balance", "demosaic", "fallback")
 
 
 def choose_parts(model: Model, asked: Sequence[str]) -> list[str]:
@@ -94,12 +95,13 @@ class Tasks:
         model, corpus, published = self._model, self._corpus, self._published
         if part == "demosaic":
             if isinstance(model.demosaic, TwoStageDemosaic):
-                return (PublishedDemosaicTask if published else TwoStageDemosaicTask)(model.demosaic, corpus)
-            return DemosaicTask(model.demosaic, corpus)
+                task = PublishedDemosaicTask if published else TwoStageDemosaicTask
+                return task(model.demosaic, corpus, self._atlas)
+            return DemosaicTask(model.demosaic, corpus, self._atlas)
         if part == "fusion":
             if not isinstance(model.fusion, Colorizer):
                 return FusionTask(model.fusion, corpus, model.architecture.sizing)
             return SimilarityTask(model, corpus, published=published)
         if part == "upsample":
             return CoarseToFineTask(model, corpus, published=published)
-        return GateTask(model, corpus) if part == "gate" else FallbackTask(model.fallback, corpus)
+        return GateTask(model, corpus) if part == "gate" else FallbackTask(model.fallback, corpus, self._atlas)

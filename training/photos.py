@@ -4,31 +4,43 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from duolens.networks.color import to_rgb, to_ycbcr
 from duolens.networks.layers import mosaic, smooth
 from duolens.networks.mono_view.restore import Fallback
 from duolens.networks.paper.demosaic import TwoStageDemosaic
+from duolens.training.color_view.atlas import Atlas
+from duolens.training.color_view.dice import Dice
+from duolens.training.color_view.optics import centred, mix_colors, read_at
+from duolens.training.color_view.scenes import draw_palette
 from duolens.training.data import Corpus, crop
-from duolens.training.draws import add_noise, between, chance, per_image, pick, quantize, recolor
-from duolens.training.loop import Task
+from duolens.training.draws import add_noise, per_image, quantize
+from duolens.training.loop import StaticTask
 from duolens.training.losses import mean_psnr, root_error
 
 SOFT_CHROMA_SHARE = 0.25
 LONGEST_STRETCH = 10
+GPU_BATCH_SCALE = 10
 
 
-def patches(corpus: Corpus, count: int, side: int) -> Tensor:
-    """Turned, mirrored and recoloured crops. Flat ones teach little, so the busier of two is taken."""
-    batch = []
-    for _ in range(count * corpus.batch_scale):
-        photo = pick(corpus.photos)
-        options = [crop(photo, side, side).float() / 255 for _ in range(2)]
-        patch = max(options, key=lambda option: option.diff().abs().mean().item())
-        patch = patch.flip([axis for axis in (1, 2) if chance(0.5)])
-        batch.append(recolor((patch.mT if chance(0.5) else patch).contiguous()))
-    return quantize(torch.stack(batch))
+class PhotoTask(StaticTask):
+    def __init__(self, network: torch.nn.Module, corpus: Corpus, atlas: Atlas) -> None:
+        super().__init__(network)
+        self.corpus, self._atlas = corpus, atlas
+        self.batch_scale = GPU_BATCH_SCALE if corpus.device.type == "cuda" else 1
+
+    def patches(self, count: int, side: int) -> Tensor:
+        """Turned, mirrored and recoloured crops. Flat ones teach little, so the busier of two is taken."""
+        atlas, dice = self._atlas, Dice(count, self.corpus.device)
+        first, second = (atlas.crops(atlas.choose(dice, dice.chance(0), side, side), side, side) for _ in range(2))
+        patches = torch.where(_detail(first) > _detail(second), first, second)
+        for axis in (2, 3):
+            patches = dice.sometimes(0.5, patches.flip(axis), patches)
+        return quantize(mix_colors(draw_palette(dice), dice.sometimes(0.5, patches.mT, patches)).contiguous())
+
+
+def _detail(images: Tensor) -> Tensor:
+    return images.diff().abs().mean((1, 2, 3), keepdim=True)
 
 
 def with_soft_chroma(images: Tensor) -> Tensor:
@@ -44,13 +56,9 @@ def validation_photos(corpus: Corpus, side: int = 256) -> list[Tensor]:
     return [crop(photo, side, side)[None].float() / 255 for photo in corpus.held_out.photos]
 
 
-class DemosaicTask(Task):
-    def __init__(self, network: torch.nn.Module, corpus: Corpus) -> None:
-        super().__init__(network)
-        self.corpus = corpus
-
+class DemosaicTask(PhotoTask):
     def loss(self) -> Tensor:
-        truth = with_soft_chroma(patches(self.corpus, 10, 64))
+        truth = with_soft_chroma(self.patches(10 * self.batch_scale, 64))
         return root_error(self.network(mosaic(truth)), truth, border_weight=0.3)
 
     def validate(self) -> float:
@@ -64,7 +72,7 @@ class TwoStageDemosaicTask(DemosaicTask):
     network: TwoStageDemosaic
 
     def loss(self) -> Tensor:
-        truth = with_soft_chroma(patches(self.corpus, 10, 40))
+        truth = with_soft_chroma(self.patches(10 * self.batch_scale, 40))
         green, rgb = self.network.stages(mosaic(truth))
         return root_error(rgb, truth, border_weight=0.3) + 0.2 * root_error(green, truth[:, 1:2], border_weight=0.3)
 
@@ -73,7 +81,7 @@ class PublishedDemosaicTask(TwoStageDemosaicTask):
     """Tan section 2.3 to the letter."""
 
     def loss(self) -> Tensor:
-        truth = patches(self.corpus, 128, 50)
+        truth = self.patches(128, 50)
         green, rgb = self.network.stages(mosaic(truth))
         return ((green - truth[:, 1:2]).square().sum() + (rgb - truth).square().sum()) / (2 * len(truth))
 
@@ -86,21 +94,20 @@ class PublishedDemosaicTask(TwoStageDemosaicTask):
 
 def _stretched(images: Tensor) -> Tensor:
     """`images`, enlarged along one side or both: a large sensor outresolves its lens, and motion blurs one way."""
-    factors = [LONGEST_STRETCH ** between(0, 1) if chance(0.6) else 1.0 for _ in range(2)]
-    height, width = images.shape[2:]
-    shown = images[:, :, : round(height / factors[0]), : round(width / factors[1])]
-    return quantize(F.interpolate(shown, (height, width), mode="bicubic"))
+    dice = Dice(len(images), images.device)
+    x, y = (
+        places / dice.sometimes(0.6, dice.log_between(1, LONGEST_STRETCH), 1.0)
+        for places in centred(images.shape[2], images.shape[3], images)
+    )
+    return quantize(read_at(images, x, y))
 
 
-class FallbackTask(Task):
+class FallbackTask(PhotoTask):
     network: Fallback
 
-    def __init__(self, network: Fallback, corpus: Corpus) -> None:
-        super().__init__(network)
-        self.corpus = corpus
-
     def loss(self) -> Tensor:
-        truth = torch.cat([patches(self.corpus, 10, 64), _stretched(patches(self.corpus, 6, 64))])
+        sharp, to_stretch = (self.patches(count * self.batch_scale, 64) for count in (10, 6))
+        truth = torch.cat([sharp, _stretched(to_stretch)])
         noisy = add_noise(truth, per_image(truth, -0.01, 0.09).clamp_min(0))
         return root_error(self.network.bayer(mosaic(noisy)), truth) + root_error(self.network.rgb(noisy), truth)
 

@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import duolens
 from duolens.calibration.evaluation.metrics import psnr
 from duolens.training import grow, run
-from duolens.training.parts import stages
+from duolens.training.data import Corpus
+from duolens.training.parts import SHARE_A_GPU, Tasks, stages
 from duolens.weights import MODELS, find_weights
 
 
@@ -52,6 +54,33 @@ def test_the_colour_views_parts_train_together_and_resume(cli, train, tmp_path, 
     assert cli(*train("together", *options, 3)).status == 0
     states = [torch.load(path) for path in (tmp_path / "together").glob("*.resume")]
     assert [state["optimizer"]["param_groups"][0]["steps"] for state in states] == [3, 3]
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        shapes = [tuple(argument.shape) for argument in arguments if isinstance(argument, torch.Tensor)]
+        self.operations.append((operation.__name__.partition(".")[0], shapes))
+        return operation(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("part", [*SHARE_A_GPU, "memory"])
+def test_a_step_that_a_gpu_replays_leaves_nothing_to_the_host(stereo_folder, part):
+    """A CUDA graph repeats the operations that it saw, and can neither read a value nor upload one."""
+    corpus = Corpus(stereo_folder, stereo_folder, torch.device("cpu"))
+    task = Tasks(find_weights("fast").load().train(), corpus, published=False).of(part)
+    task.loss()  # as before a capture, which fills the caches
+    recordings = {}
+    for step in range(14):
+        variant = task.choose_variant(step)
+        with torch.device("meta"), Recorder() as recorder:  # a tensor made without a device is then of no use
+            task.loss().backward()
+        assert not {name for name, _ in recorder.operations} & {"_local_scalar_dense", "lift_fresh", "nonzero"}
+        assert recordings.setdefault(variant, recorder.operations) == recorder.operations
+        task.network.zero_grad()
 
 
 def test_a_checkpoint_without_a_colour_view_gets_the_shipped_one(cli, train, tmp_path):

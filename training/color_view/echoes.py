@@ -1,76 +1,62 @@
 """Images that have been drawn and aligned, kept so that the denoiser can learn from them again.
 
-On a CPU, drawing and aligning an image costs several times as much as denoising it. Crops of many kept images also
-make a steadier gradient than a few whole ones.
+Drawing and aligning an image costs several times as much as denoising it. Parts of many kept images also make a
+steadier gradient than a few whole ones.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from duolens.runtime.model.color_view import CELL, MAP_RATIO
 from duolens.training.color_view.optics import to_display, to_light
 from duolens.training.color_view.render import Brief
-from duolens.training.draws import below, pick
 
-CAPACITY = 1600  # images; about a gigabyte
-CROP = (160, 192)
-BATCH = 8
+
+class Budget(NamedTuple):
+    capacity: int  # squares, of about 0.4 MB each
+    batch: int
+    most_steps: int  # of the denoiser alone, after each step of all networks
 
 
 class Echoes:
-    def __init__(self) -> None:
-        self._images: deque[tuple[Brief, Tensor]] = deque(maxlen=CAPACITY)
-        self._shelves: list[Tensor] = []  # one for each field. Kept one by one, images would pin many times their size.
-        self._added = 0
+    """Holds each image as two squares, so upright and turned ones share a batch. A CUDA graph can add and draw."""
 
-    def __len__(self) -> int:
-        return len(self._images)
+    def __init__(self, budget: Budget, device: torch.device) -> None:
+        self._budget = budget
+        self._shelves: list[Tensor] = []  # one for each field
+        self._added = torch.zeros((), dtype=torch.long, device=device)
 
     @torch.no_grad()
     def add(self, brief: Brief, truth: Tensor) -> None:
-        """`truth` is in sRGB."""
+        """`truth` is in sRGB, and twice as long as it is wide. The oldest squares make room."""
         packed = brief._replace(
             color=brief.color.half(), mono=brief.mono.half(), frame=_to_bytes(to_display(brief.frame))
         )
-        for image in zip(*packed, _to_bytes(truth)):
-            *fields, own_truth = self._shelve(image)
-            self._images.append((Brief(*fields), own_truth))
-
-    def _shelve(self, fields: Sequence[Tensor]) -> list[Tensor]:
-        """Copies of `fields`, in the place of the oldest image. All images have one area, upright or turned."""
-        self._shelves = self._shelves or [field.new_empty(CAPACITY, field.numel()) for field in fields]
-        place, self._added = self._added % CAPACITY, self._added + 1
-        return [shelf[place].view(field.shape).copy_(field) for shelf, field in zip(self._shelves, fields)]
+        fields = [_squares(field) for field in (*packed, _to_bytes(truth))]
+        capacity, count = self._budget.capacity, len(fields[0])
+        self._shelves = self._shelves or [field.new_empty(capacity, *field.shape[1:]) for field in fields]
+        places = (self._added + torch.arange(count, device=truth.device)) % capacity
+        for shelf, field in zip(self._shelves, fields):
+            shelf.index_copy_(0, places, field)
+        self._added += count
 
     def draw(self) -> tuple[Brief, Tensor]:
-        briefs, truths = zip(*(_crop(*pick(self._images)) for _ in range(BATCH)))
-        brief = Brief(*map(torch.stack, zip(*briefs)))
-        lights = to_light(torch.arange(256) / 255)
-        frame = lights[brief.frame.int()]
-        return brief._replace(color=brief.color.float(), mono=brief.mono.float(), frame=frame), torch.stack(
-            truths
-        ) / 255
+        capacity, device = self._budget.capacity, self._added.device
+        places = torch.randint(2**31, (self._budget.batch,), device=device) % self._added.clamp_max(capacity)
+        *fields, truth = (shelf.index_select(0, places) for shelf in self._shelves)
+        brief, lights = Brief(*fields), to_light(torch.arange(256, device=device) / 255)
+        unpacked = brief._replace(color=brief.color.float(), mono=brief.mono.float(), frame=lights[brief.frame.int()])
+        return unpacked, truth / 255
 
 
 def _to_bytes(display: Tensor) -> Tensor:
     return (display * 255).round().byte()
 
 
-def _crop(brief: Brief, truth: Tensor) -> tuple[Brief, Tensor]:
-    top, left = (below((side - length) // MAP_RATIO + 1) * MAP_RATIO for side, length in zip(truth.shape[1:], CROP))
-
-    def cut(planes: Tensor, ratio: int, extra: int = 0) -> Tensor:
-        return planes.narrow(1, top // ratio, CROP[0] // ratio + extra).narrow(
-            2, left // ratio, CROP[1] // ratio + extra
-        )
-
-    color, mono, means = (cut(cells, CELL, extra=1) for cells in (brief.color, brief.mono, brief.means))
-    cropped = brief._replace(
-        color=color, mono=mono, means=means, maps=cut(brief.maps, MAP_RATIO), frame=cut(brief.frame, 1)
-    )
-    return cropped, cut(truth, 1)
+def _squares(planes: Tensor) -> Tensor:
+    """The squares at both ends of each image. Cells overlap there by one, and a fact of the whole frame repeats."""
+    side = min(planes.shape[2:])
+    return torch.cat([planes[:, :, :side, :side], planes[:, :, -side:, -side:]])

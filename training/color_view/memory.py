@@ -77,7 +77,6 @@ def draw_clip(atlas: Atlas, dice: Dice) -> Clip:
 class MemoryTask(StaticTask):
     network: Memory
     rate = 3e-3
-    variants = len(VARIANTS)
 
     def __init__(
         self, network: Memory, fusion: ColorFusion, atlas: Atlas, held_out: Atlas, device: torch.device
@@ -86,9 +85,14 @@ class MemoryTask(StaticTask):
         self._fusion = copy.deepcopy(fusion).requires_grad_(False)
         self._atlas, self._held_out = atlas, held_out
         self._dice = Dice(GPU_BATCH if device.type == "cuda" else CPU_BATCH, device)
+        self._variant = VARIANTS[0]
+
+    def choose_variant(self, step: int) -> tuple[int, bool]:
+        self._variant = VARIANTS[step % len(VARIANTS)]
+        return self._variant
 
     def loss(self) -> Tensor:
-        picture, motion = self._losses(self._atlas, *VARIANTS[self.variant])
+        picture, motion = self._losses(self._atlas, *self._variant)
         return picture + 0.1 * motion
 
     def validate(self) -> float:

@@ -14,7 +14,7 @@ from duolens.networks.layers import mosaic
 from duolens.training.color_view import losses
 from duolens.training.color_view.atlas import Atlas
 from duolens.training.color_view.dice import Dice
-from duolens.training.color_view.echoes import Echoes
+from duolens.training.color_view.echoes import Budget, Echoes
 from duolens.training.color_view.faults import MonoView, draw_uses_mono, mono_view
 from duolens.training.color_view.optics import centred, read_at, to_light
 from duolens.training.color_view.render import Brief, Layout, Rendered, denoise, render
@@ -22,14 +22,13 @@ from duolens.training.color_view.scenes import Scene, draw_scene
 from duolens.training.color_view.sensors import Sensor, demosaic_plainly
 from duolens.training.color_view.shots import Shots, draw_shots, raw_shots
 from duolens.training.data import Corpus, at_least
-from duolens.training.draws import pick
 from duolens.training.loop import StaticTask
 from duolens.training.losses import decibels, match_loss, squared_error
 
 CROP, REACH = (192, 384), 96
-GPU_BATCH, CPU_BATCH = 20, 4
-MOST_ECHOES = 7  # on a CPU, the steps of the denoiser alone after each step of all networks
-IMAGES_PER_ECHO = 32  # while few images are kept, there are fewer such steps
+GPU_BATCH, CPU_BATCH = 32, 4
+GPU_ECHOES, CPU_ECHOES = Budget(12_000, 64, 3), Budget(3200, 7, 7)
+IMAGES_PER_ECHO = 32  # while few images are kept, the denoiser takes fewer steps alone
 FRINGED_EVERY, FRINGED_CHANCE = 4, 0.35
 VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
 VALIDATION_LIGHTS = (50, 500, 5000)
@@ -42,23 +41,32 @@ log = logging.getLogger(__name__)
 class ColorFusionTask(StaticTask):
     network: ColorFusion
     rate = 3e-3
-    variants = len(LIGHT_LAYOUTS)
 
     def __init__(self, network: ColorFusion, corpus: Corpus, atlas: Atlas) -> None:
         super().__init__(network)
         self._corpus, self._atlas = corpus, atlas
-        self._dice = Dice(GPU_BATCH if corpus.device.type == "cuda" else CPU_BATCH, corpus.device)
+        batch, self._budget = (GPU_BATCH, GPU_ECHOES) if corpus.device.type == "cuda" else (CPU_BATCH, CPU_ECHOES)
+        self._dice = Dice(batch, corpus.device)
         self._layouts = DEEP_LAYOUTS if network.architecture.is_deep else LIGHT_LAYOUTS
-        self._on_gpu = corpus.device.type == "cuda"
-        self._echoes, self._echoes_due = Echoes(), 0
+        self._layout: Layout | None = self._layouts[0]  # None in a step of the denoiser alone
+        self._echoes = Echoes(self._budget, corpus.device)
+        self._fresh_steps = self._echoes_due = 0
 
-    def loss(self) -> Tensor:
+    def choose_variant(self, step: int) -> Layout | None:
         if self._echoes_due:
             self._echoes_due -= 1
-            brief, truth = self._echoes.draw()
-            return denoiser_loss(*denoise(self.network, brief), brief, truth)
-        self._echoes_due = min(MOST_ECHOES, len(self._echoes) // IMAGES_PER_ECHO)
-        return self._fresh_loss(self._layouts[self.variant] if self._on_gpu else pick(self._layouts))
+            self._layout = None
+        else:
+            self._layout = self._layouts[self._fresh_steps % len(self._layouts)]
+            self._fresh_steps += 1
+            self._echoes_due = min(self._budget.most_steps, self._fresh_steps * self._dice.count // IMAGES_PER_ECHO)
+        return self._layout
+
+    def loss(self) -> Tensor:
+        if self._layout:
+            return self._fresh_loss(self._layout)
+        brief, truth = self._echoes.draw()
+        return denoiser_loss(*denoise(self.network, brief), brief, truth)
 
     def _fresh_loss(self, layout: Layout) -> Tensor:
         dice = self._dice
@@ -69,8 +77,7 @@ class ColorFusionTask(StaticTask):
             shots = draw_shots(layout.turn(color).contiguous(), layout.turn(seen.light).contiguous())
             uses_mono = draw_uses_mono(seen, dice)
         rendered = render(self.network, shots, layout, REACH // (2 * layout.pitch), uses_mono)
-        if not self._on_gpu:
-            self._echoes.add(rendered.brief, shots.truth)
+        self._echoes.add(rendered.brief, shots.truth)
         recordings = shots.color.single, shots.mono.single
         return (
             denoiser_loss(rendered.light, rendered.doubt, rendered.brief, shots.truth)
