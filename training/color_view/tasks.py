@@ -26,8 +26,9 @@ from duolens.training.loop import StaticTask
 from duolens.training.losses import decibels, match_loss, squared_error
 
 CROP, REACH = (192, 384), 96
-GPU_BATCH, CPU_BATCH = 32, 4
-GPU_ECHOES, CPU_ECHOES = Budget(12_000, 64, 3), Budget(3200, 7, 7)
+CPU_BATCH, LARGEST_BATCH = 4, 32
+GPU_BYTES_PER_IMAGE = 2**30  # with its echoes, and room for the tasks that share the GPU
+CPU_ECHOES = Budget(capacity=3200, batch=7, most_steps=7)
 IMAGES_PER_ECHO = 32  # while few images are kept, the denoiser takes fewer steps alone
 FRINGED_EVERY, FRINGED_CHANCE = 4, 0.35
 VALIDATION_CROP, VALIDATION_REACH = (352, 448), 128
@@ -38,6 +39,19 @@ DEEP_LAYOUTS = (Layout("left", 1), Layout("right", 1), Layout("left", 2), Layout
 log = logging.getLogger(__name__)
 
 
+def batch_size(device: torch.device) -> int:
+    """A multiple of `CPU_BATCH` that fits the device."""
+    if device.type != "cuda":
+        return CPU_BATCH
+    fitting = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_IMAGE
+    return min(max(fitting // CPU_BATCH, 1) * CPU_BATCH, LARGEST_BATCH)
+
+
+def _echo_budget(device: torch.device) -> Budget:
+    batch = batch_size(device)
+    return Budget(capacity=375 * batch, batch=2 * batch, most_steps=3) if device.type == "cuda" else CPU_ECHOES
+
+
 class ColorFusionTask(StaticTask):
     network: ColorFusion
     rate = 3e-3
@@ -45,8 +59,7 @@ class ColorFusionTask(StaticTask):
     def __init__(self, network: ColorFusion, corpus: Corpus, atlas: Atlas) -> None:
         super().__init__(network)
         self._corpus, self._atlas = corpus, atlas
-        batch, self._budget = (GPU_BATCH, GPU_ECHOES) if corpus.device.type == "cuda" else (CPU_BATCH, CPU_ECHOES)
-        self._dice = Dice(batch, corpus.device)
+        self._dice, self._budget = Dice(batch_size(corpus.device), corpus.device), _echo_budget(corpus.device)
         self._layouts = DEEP_LAYOUTS if network.architecture.is_deep else LIGHT_LAYOUTS
         self._layout: Layout | None = self._layouts[0]  # None in a step of the denoiser alone
         self._echoes = Echoes(self._budget, corpus.device)

@@ -17,7 +17,7 @@ from duolens.training.color_view.render import Rendered, render
 from duolens.training.color_view.scenes import Scene, add_lamps
 from duolens.training.color_view.sensors import draw_electrons
 from duolens.training.color_view.shots import Shots, average_some, developed_shots, raw_shots
-from duolens.training.color_view.tasks import CPU_BATCH, GPU_BATCH, REACH, denoiser_loss
+from duolens.training.color_view.tasks import REACH, batch_size, denoiser_loss
 from duolens.training.loop import StaticTask
 from duolens.training.losses import mean_psnr
 from duolens.training.own_rig.album import Album, Crops
@@ -35,7 +35,7 @@ class OwnRigTask(StaticTask):
         super().__init__(fusion.denoiser.requires_grad_())
         self._fusion, self._captures = fusion, captures
         self._album, self._held_out = Album(captures.training, device), Album(captures.held_out, device)
-        self._dice = Dice(GPU_BATCH if device.type == "cuda" else CPU_BATCH, device)
+        self._dice = Dice(batch_size(device), device)
         self._lamp_response = torch.full((1, 1, 3), 1 / 3, device=device)
 
     def loss(self) -> Tensor:
@@ -44,7 +44,7 @@ class OwnRigTask(StaticTask):
 
     def validate(self) -> float:
         """The mean PSNR on the held-out captures, with the lights, lamps and faults of training."""
-        batches = (self._render(self._held_out) for _ in range(VALIDATION_CROPS // self._dice.count))
+        batches = (self._render(self._held_out) for _ in range(0, VALIDATION_CROPS, self._dice.count))
         return mean_psnr((to_display(rendered.light), truth) for rendered, truth in batches)
 
     def _render(self, album: Album) -> tuple[Rendered, Tensor]:
