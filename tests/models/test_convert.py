@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +27,8 @@ from duolens.convert.engines import add_engines
 from duolens.convert.export import weights_digest
 from duolens.convert.half import halve_bundle
 from duolens.convert.quantize import graphs_with_layers, quantize_graphs
+from duolens.networks.color_view.fusion import ColorArchitecture
+from duolens.networks.model import ARCHITECTURES, Model
 from duolens.runtime.backends.engines import EngineBuilder
 from duolens.runtime.backends.onnx_runtime import OnnxRuntime
 from duolens.runtime.io.images import write_image
@@ -94,18 +95,17 @@ def test_stored_colour_views_give_the_picture_that_they_gave_and_stream(version)
 
 
 @pytest.mark.parametrize(
-    ("model", "later_layers", "expected"),
+    ("model", "color_view"),
     [
-        ("fast", "overlap|distrust|widen|denoiser.e", (False, False, False, False)),
-        ("fast", "distrust|widen|denoiser.e", (True, True, False, False)),
-        ("quality", "distrust", (False, False, False, False)),
+        ("fast", ColorArchitecture(45_000, 16, 16, 1, 16, 32, is_deep=False)),
+        ("fast", ColorArchitecture(45_000, 16, 16, 1, 16, 32, is_deep=False, bands_overlap=True, bounds_lag=True)),
+        ("quality", ColorArchitecture(125_000, 32, 48, 2, 32, 64, is_deep=True)),
     ],
 )
-def test_a_state_dict_of_an_earlier_colour_view_opens_as_that(model, later_layers, expected, tmp_path):
-    weights = find_weights(model).load().state_dict()
-    torch.save({name: weights[name] for name in weights if not re.search(later_layers, name)}, tmp_path / "plain.pt")
-    found = find_weights(tmp_path / "plain.pt").load().architecture.color_view
-    assert (found.bands_overlap, found.bounds_lag, found.tone_is_local, found.luma_guides_chroma) == expected
+def test_a_state_dict_of_an_earlier_colour_view_opens_as_that(model, color_view, tmp_path):
+    released = replace(ARCHITECTURES[model], color_view=color_view)
+    torch.save(Model(released).state_dict(), tmp_path / "plain.pt")
+    assert find_weights(tmp_path / "plain.pt").load().architecture == released
 
 
 def test_a_paper_checkpoint_of_format_1_opens(shot, tmp_path):
