@@ -14,6 +14,7 @@ from duolens.training.color_view.optics import centred, mix_colors, read_at, to_
 REAL_SHARE = 0.45
 MARGINS = (8, 40)  # rows and columns around a crop, which a tilted surface or a bent rig brings into view
 LAMPS = 3
+PAINTED_SHARE = 0.15  # of the cut-outs
 
 
 class Scene(NamedTuple):
@@ -70,6 +71,9 @@ def draw_scene(atlas: Atlas, dice: Dice, size: tuple[int, int], reach: int) -> S
         front_color, front_mono, front_disparity, seen_x = _draw_layer(
             atlas, dice, size, never, depth, reach, bend, response
         )
+        is_painted, (paint, paint_gray) = dice.chance(PAINTED_SHARE), _draw_paint(dice, size, response)
+        front_color = torch.where(is_painted, paint, front_color)
+        front_mono = torch.where(is_painted, paint_gray, front_mono)
         outline = draw_outline(dice, size, torch.where(is_real, dice.chance(on_real), dice.chance(on_photo)))
         in_color = opacity(outline, x + 0 * depth, y + 0 * depth) * ~dice.chance(0.06)  # else only one camera sees it
         color = torch.lerp(color, front_color, in_color)
@@ -119,6 +123,16 @@ def _draw_layer(
     )
     mono = read_at(mix_colors(response, wide), seen_x + whole, y - bend).clamp_min(0)
     return color, mono, atlas.disparities(places, height, width) + whole + rest + tilt_x * x, seen_x
+
+
+def _draw_paint(dice: Dice, size: tuple[int, int], response: Tensor) -> tuple[Tensor, Tensor]:
+    """A plain surface in two colours of one gray, and that gray. Photos seldom have colour edges without luma."""
+    gray = dice.log_between(0.005, 0.15)
+    hues = (dice.log_between(0.08, 1, 3) for _ in range(2))
+    ground, figure = ((hue * gray / mix_colors(response, hue)).clamp_max(1) for hue in hues)
+    x, y = centred(*size, gray)
+    in_figure = opacity(draw_outline(dice, size, dice.chance(0.8)), x + 0 * gray, y + 0 * gray)
+    return torch.lerp(ground, figure, in_figure), gray
 
 
 def draw_lamp(dice: Dice, size: tuple[int, int], shift: Tensor | float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
