@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,6 +73,8 @@ def gpu(monkeypatch):
 def cli(capsys):
     def call(*arguments):
         status = run([str(argument) for argument in arguments])
+        if torch := sys.modules.get("torch"):
+            torch.set_flush_denormal(False)  # `train` turns it on for its process, which later tests share
         out, err = capsys.readouterr()
         if status == 2:
             assert err.splitlines()[-1].startswith("error: ") and "Traceback" not in err
