@@ -23,9 +23,9 @@ FADING_IN_MOTION = 0.2  # about ten frames then count
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
 WINDOW = 6  # small pixels along the side of `blur(halve(...))`
 HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error
-MOST_SURPRISE = 20
+CHANCE_SURPRISE, MOST_SURPRISE = 2, 20
 # Log odds per unit of surprise. In a stream a ghost lasts for many frames, which training on two does not show.
-ODDS_IN_TRAINING, ODDS_IN_STREAMS = 0.7, 1.6
+ODDS_IN_TRAINING, ODDS_IN_STREAMS = 0.7, 4.0
 CUT_TRUST, CUT_SPREAD = 0.35, 0.06  # a frame whose mean trust is under this shows another scene
 
 
@@ -50,7 +50,7 @@ def _faint_change(now: Tensor, moved: Tensor, noise_left: Tensor, noise: Noise, 
     variance = (noise.shot * F.relu(light) + noise.least_read) * (1 + halve(noise_left))
     samples = (2 * pitch * WINDOW).square() / colors
     surprise = (difference.square() / (variance * (1 / samples + HARMLESS_CHANGE))).sum(1, keepdim=True)
-    beyond_noise = blur(surprise) - colors - 1  # noise alone gives each colour about one
+    beyond_noise = blur(surprise) - colors - CHANCE_SURPRISE  # noise alone gives each colour about one
     return double_smoothly(beyond_noise.clamp(0, MOST_SURPRISE))
 
 
