@@ -57,10 +57,10 @@ FAST = ColorArchitecture(
 QUALITY = ColorArchitecture(
     125_000,
     match_width=32,
-    refine_width=32,
+    refine_width=48,
     refinements=2,
     bands=32,
-    width=48,
+    width=64,
     is_deep=True,
     bounds_lag=True,
     tone_is_local=True,

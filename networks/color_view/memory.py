@@ -23,7 +23,7 @@ FADING_IN_MOTION = 0.2  # about ten frames then count
 LARGEST_GAIN = 2.0  # a larger change of exposure leaves nothing worth keeping
 WINDOW = 6  # small pixels along the side of `blur(halve(...))`
 HARMLESS_CHANGE = 0.005  # squared, of one sample's variance: less than the denoiser's own error
-CHANCE_SURPRISE, MOST_SURPRISE = 2, 20
+CHANCE_SURPRISE, MOST_SURPRISE = 3, 20
 # Log odds per unit of surprise. In a stream a ghost lasts for many frames, which training on two does not show.
 ODDS_IN_TRAINING, ODDS_IN_STREAMS = 0.7, 4.0
 CUT_TRUST, CUT_SPREAD = 0.35, 0.06  # a frame whose mean trust is under this shows another scene
