@@ -60,7 +60,7 @@ def draw_clip(atlas: Atlas, dice: Dice) -> Clip:
     thing, past_x, past_y = _draw_layer(atlas, dice, dice.log_between(1, 30))
     outline = draw_outline(dice, CROP, dice.chance(0.6))
     x, y = centred(*CROP, now)
-    covers = opacity(outline, x + 0 * past_x, y + 0 * past_y)
+    covers = opacity(outline, x, y)
     now, past = torch.lerp(now, thing.now, covers), torch.lerp(past, thing.past, opacity(outline, past_x, past_y))
     offsets = torch.where(covers > 0.5, thing.offsets, offsets)
     for _ in range(2):

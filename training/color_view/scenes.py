@@ -54,6 +54,8 @@ def draw_outline(dice: Dice, size: tuple[int, int], presence: Tensor) -> Tensor:
 
 
 def opacity(outline: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """At places that each image has for itself, or that all share."""
+    x, y = (places.expand(len(outline), 1, -1, -1) for places in torch.broadcast_tensors(x, y))
     return (read_at(outline, x / 4, y / 4, "bilinear") + 0.5).clamp(0, 1)
 
 
@@ -75,7 +77,7 @@ def draw_scene(atlas: Atlas, dice: Dice, size: tuple[int, int], reach: int) -> S
         front_color = torch.where(is_painted, paint, front_color)
         front_mono = torch.where(is_painted, paint_gray, front_mono)
         outline = draw_outline(dice, size, torch.where(is_real, dice.chance(on_real), dice.chance(on_photo)))
-        in_color = opacity(outline, x + 0 * depth, y + 0 * depth) * ~dice.chance(0.06)  # else only one camera sees it
+        in_color = opacity(outline, x, y) * ~dice.chance(0.06)  # else only one camera sees it
         color = torch.lerp(color, front_color, in_color)
         mono = torch.lerp(mono, front_mono, opacity(outline, seen_x, y - bend) * ~dice.chance(0.03))
         disparity = torch.where(in_color > 0.5, front_disparity, disparity)
@@ -131,7 +133,7 @@ def _draw_paint(dice: Dice, size: tuple[int, int], response: Tensor) -> tuple[Te
     hues = (dice.log_between(0.08, 1, 3) for _ in range(2))
     ground, figure = ((hue * gray / mix_colors(response, hue)).clamp_max(1) for hue in hues)
     x, y = centred(*size, gray)
-    in_figure = opacity(draw_outline(dice, size, dice.chance(0.8)), x + 0 * gray, y + 0 * gray)
+    in_figure = opacity(draw_outline(dice, size, dice.chance(0.8)), x, y)
     return torch.lerp(ground, figure, in_figure), gray
 
 
